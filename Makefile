@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-oldest bench
+
+demo: .venv/.core
+	$(BIN)/python examples/classify_text.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The oldest releases that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install -q -e ".[dev]" tensorflow==2.20.0 keras==3.12.0 \
+		numpy==1.26.0 pyarrow==18.0.0 tensorflow-datasets==4.9.9 tensorflow-serving-api==2.20.0
+	.venv-oldest/bin/python -m pytest -q -n 2 --dist worksteal
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks.against_fasttext --data-dir "$(DATA)"
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Plain tensor functions. Nothing here imports Keras."""

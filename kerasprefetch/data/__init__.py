@@ -1,0 +1,3 @@
+"""Sources of datasets, and transforms for `dataset.apply`."""
+
+__all__ = []

@@ -1,0 +1,3 @@
+"""Keras layers for ragged, sparse and masked dense input."""
+
+__all__ = []
