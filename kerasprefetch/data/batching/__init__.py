@@ -1,0 +1,1 @@
+"""Transforms that make batches of variable-length elements."""
