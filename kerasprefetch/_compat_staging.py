@@ -1,0 +1,98 @@
+"""The private TensorFlow names behind staging, device placement and caching."""
+
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.util import structure
+
+
+class DatasetView(tf.data.Dataset):
+    """A dataset that stands for `source`, for subclasses that change how it is iterated.
+
+    Args:
+        source: The dataset to stand for. The view keeps it alive.
+        variant: The output of a raw dataset op, to use in place of `source`'s own.
+        element_spec: The spec under which to read the elements, if not `source`'s own.
+    """
+
+    def __init__(
+        self, source: tf.data.Dataset, variant: tf.Tensor | None = None, element_spec: Any = None
+    ) -> None:
+        self._input_dataset = source
+        self._view_spec = source.element_spec if element_spec is None else element_spec
+        super().__init__(tf.data.experimental.to_variant(source) if variant is None else variant)
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return [self._input_dataset]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._view_spec
+
+
+class _Unboxed:
+    """Makes a spec travel through tf.data as its plain tensors, not boxed in one variant."""
+
+    @property
+    def _flat_tensor_specs(self) -> list[tf.TensorSpec]:
+        return tf.nest.flatten(self, expand_composites=True)
+
+    def _to_tensor_list(self, value: Any) -> list[tf.Tensor]:
+        return tf.nest.flatten(value, expand_composites=True)
+
+    def _from_compatible_tensor_list(self, tensors: list[tf.Tensor]) -> Any:
+        if not tf.executing_eagerly():
+            for tensor, spec in zip(tensors, self._flat_tensor_specs, strict=True):
+                tensor.set_shape(spec.shape)
+        return tf.nest.pack_sequence_as(self, list(tensors), expand_composites=True)
+
+
+class _UnboxedRaggedSpec(_Unboxed, tf.RaggedTensorSpec):
+    pass
+
+
+class _UnboxedSparseSpec(_Unboxed, tf.SparseTensorSpec):
+    pass
+
+
+def unboxed_spec(element_spec: Any) -> Any:
+    """The spec under which a dataset of `unbox`ed elements yields the original ones."""
+
+    def convert(spec: tf.TypeSpec) -> tf.TypeSpec:
+        if isinstance(spec, tf.RaggedTensorSpec):
+            return _UnboxedRaggedSpec(
+                spec.shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype
+            )
+        if isinstance(spec, tf.SparseTensorSpec):
+            return _UnboxedSparseSpec(spec.shape, spec.dtype)
+        return spec
+
+    return tf.nest.map_structure(convert, element_spec)
+
+
+def unbox(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """`dataset` with each element as a flat tuple of plain tensors."""
+    spec = unboxed_spec(dataset.element_spec)
+
+    def flatten(*parts: Any) -> tuple[tf.Tensor, ...]:
+        element = parts if type(spec) is tuple else parts[0]
+        return tuple(structure.to_tensor_list(spec, element))
+
+    return dataset.map(tf.autograph.experimental.do_not_convert(flatten), synchronous=True)
+
+
+class HostStringIterator(OwnedIterator):
+    """An iterator on a device whose strings are on the host, whatever kind of device it is."""
+
+    def _next_internal(self) -> Any:
+        if not tf.executing_eagerly() or tf.string not in self._flat_output_types:
+            return super()._next_internal()
+        tensors = tf.raw_ops.IteratorGetNext(
+            iterator=self._iterator_resource,
+            output_types=self._flat_output_types,
+            output_shapes=self._flat_output_shapes,
+        )
+        with tf.device("CPU:0"):
+            tensors = [tf.identity(t) if t.dtype == tf.string else t for t in tensors]
+        return structure.from_compatible_tensor_list(self.element_spec, tensors)
