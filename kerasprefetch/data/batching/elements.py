@@ -5,12 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch import specs
+
 
 Transform = Callable[[tf.data.Dataset], tf.data.Dataset]
-
-
-def is_none(part: Any) -> bool:
-    return part is None or isinstance(part, tf.NoneTensorSpec)
 
 
 def in_graph(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,31 +24,34 @@ def map_elements(dataset: tf.data.Dataset, fn: Callable[[Any], Any]) -> tf.data.
 
 def map_parts(fn: Callable[[Any], Any], nest: Any) -> Any:
     """`nest` with `fn` applied to each part that is not `None`."""
-    return tf.nest.map_structure(lambda part: None if is_none(part) else fn(part), nest)
+    return tf.nest.map_structure(lambda part: None if specs.is_none(part) else fn(part), nest)
 
 
-def named_parts(nest: Any) -> dict[str, Any]:
+def children(nest: Any) -> dict[Any, Any]:
+    """What lies one level down in a nest, by key, field name or index, in `tf.nest` order."""
+    if isinstance(nest, Mapping):
+        return {key: nest[key] for key in sorted(nest)}
+    if isinstance(nest, tuple):
+        return dict(zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True))
+    return dict(enumerate(tf.nest.flatten(nest))) if tf.nest.is_nested(nest) else {}
+
+
+def named_parts(nest: Any, name: str = "element") -> dict[str, Any]:
     """The parts that are not `None`, in `tf.nest` order, by names such as `element[0]['ids']`."""
-
-    def walk(name: str, value: Any) -> None:
-        if not tf.nest.is_nested(value):
-            if not is_none(value):
-                found[name] = value
-        elif isinstance(value, Mapping):
-            for key in sorted(value):
-                walk(f"{name}[{key!r}]", value[key])
-        else:
-            for index, item in enumerate(
-                value if isinstance(value, tuple) else tf.nest.flatten(value)
-            ):
-                walk(f"{name}[{index}]", item)
-
-    found: dict[str, Any] = {}
-    walk("element", nest)
+    if not tf.nest.is_nested(nest):
+        return {} if specs.is_none(nest) else {name: nest}
+    found = {}
+    for key, child in children(nest).items():
+        found.update(named_parts(child, f"{name}[{key!r}]"))
     return found
 
 
-def check_parts(transform: str, dataset: Any) -> None:
+def parts(nest: Any) -> list[Any]:
+    """The parts that are not `None`, in `tf.nest` order."""
+    return [part for part in tf.nest.flatten(nest) if not specs.is_none(part)]
+
+
+def check_parts(transform: str, dataset: Any, batched: bool = False) -> None:
     """Refuses anything but a dataset of dense, ragged, sparse and `None` parts of known rank."""
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(f"`{transform}` takes a `tf.data.Dataset`. Received: {type(dataset)}")
@@ -65,6 +66,11 @@ def check_parts(transform: str, dataset: Any) -> None:
                 f"`{transform}` needs the rank of every part, to tell which axes vary; declare it "
                 f"with `tf.ensure_shape`. Received: {name}={spec}"
             )
+        if batched and spec.shape.rank == 0:
+            raise ValueError(
+                f"`{transform}` with `batched=True` takes batches, whose parts all have an axis "
+                f"of rows. Received: {name}={spec}"
+            )
 
 
 def variable_axes(part: Any, start: int = 0) -> list[int]:
@@ -78,3 +84,8 @@ def ragged_through(part: Any, axis: int) -> Any:
         return tf.RaggedTensor.from_tensor(part, ragged_rank=axis) if axis > 0 else part
     part = part.with_row_splits_dtype(tf.int64)
     return part.with_flat_values(ragged_through(part.flat_values, axis - part.ragged_rank))
+
+
+def ragged_where_variable(part: Any) -> Any:
+    """A dense or ragged `part` with no variable axis left in its flat values but the first."""
+    return ragged_through(part, max(variable_axes(part), default=0))

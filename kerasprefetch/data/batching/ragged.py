@@ -55,9 +55,7 @@ def _misdeclared(spec: Any) -> bool:
 
 
 def _redeclare(part: Any) -> Any:
-    if not isinstance(part, tf.RaggedTensor):
-        return part
-    return elements.ragged_through(part, max(elements.variable_axes(part), default=0))
+    return elements.ragged_where_variable(part) if isinstance(part, tf.RaggedTensor) else part
 
 
 def _widen(part: Any) -> Any:

@@ -1,0 +1,76 @@
+"""Predictions on bucketed data, in the order of the input."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch import _validation
+
+
+def predict_in_order(model: Callable[..., Any], batches: tf.data.Dataset) -> Any:
+    """Runs `model` on bucketed batches, and returns the rows in the order that they had before.
+
+    Args:
+        model: A Keras model, or a function of TensorFlow ops that takes one argument. As in
+            `predict`, it gets `x` where a batch is `(x,)`, `(x, y)` or `(x, y, sample_weight)`.
+        batches: What `bucket_by_length` or `batch_by_tokens` yields given `with_positions=True`.
+
+    Returns:
+        The model's outputs for all rows: a NumPy array for each dense output, padded with zeros if
+        its width differs between batches, and a `RaggedTensor` for each ragged one.
+
+    >>> rows = tf.data.Dataset.from_tensor_slices(tf.ragged.constant([[1, 1], [5], [3, 3], [7]]))
+    >>> batches = rows.apply(kp.data.bucket_by_length(2, with_positions=True))
+    >>> kp.data.predict_in_order(lambda ids: tf.reduce_sum(ids, axis=1), batches).tolist()
+    [2, 5, 6, 7]
+    """
+    if not callable(model):
+        raise _validation.bad_argument("model", "a Keras model or a function", model)
+    spec = getattr(batches, "element_spec", None)
+    if not (type(spec) is tuple and len(spec) == 2 and spec[0] == tf.TensorSpec([None], tf.int64)):
+        raise _validation.bad_argument("batches", "made with `with_positions=True`", batches)
+    options = {"training": False} if hasattr(model, "predict_step") else {}
+
+    @tf.function
+    def step(box: tf.experimental.Optional) -> Any:
+        batch = box.get_value()
+        return model(batch[0] if type(batch) is tuple and len(batch) <= 3 else batch, **options)
+
+    positions, outputs = [], []
+    # In a box, a batch keeps the dataset's open shapes, so that `step` is traced once.
+    boxed = batches.map(lambda rows, batch: (rows, tf.experimental.Optional.from_value(batch)))
+    for rows, box in boxed.prefetch(2):
+        positions.append(rows.numpy())
+        outputs.append(step(box))
+    if not positions:
+        raise ValueError("`predict_in_order` needs at least one batch, and `batches` is empty.")
+
+    places = np.concatenate(positions)
+    order = np.argsort(places)
+    if not np.array_equal(places[order], np.arange(len(places))):
+        raise ValueError(
+            "`batches` must hold each position once, as `with_positions=True` gives them. "
+            f"Received {len(places)} rows with the positions {places[order]}"
+        )
+    return tf.nest.map_structure(lambda *pieces: _reorder(pieces, positions, order), *outputs)
+
+
+def _reorder(pieces: tuple[Any, ...], positions: list[np.ndarray], order: np.ndarray) -> Any:
+    if pieces[0] is None:
+        return None
+    for piece, rows in zip(pieces, positions, strict=True):
+        if isinstance(piece, tf.SparseTensor) or piece.shape[:1] != [len(rows)]:
+            raise ValueError(
+                "`model` must return dense or ragged tensors with a row for each of a batch's "
+                f"{len(rows)}. Received: {tf.type_spec_from_value(piece)}"
+            )
+    if isinstance(pieces[0], tf.RaggedTensor):
+        return tf.gather(tf.concat(pieces, 0), order)
+    shape = np.max([piece.shape[1:] for piece in pieces], axis=0).astype(int)
+    blank = tf.zeros([], pieces[0].dtype).numpy()
+    result = np.full([len(order), *shape], blank, pieces[0].dtype.as_numpy_dtype)
+    for piece, rows in zip(pieces, positions, strict=True):
+        result[(rows, *map(slice, piece.shape[1:]))] = piece.numpy()
+    return result

@@ -1,0 +1,132 @@
+"""Collects chunks of rows in a pool, and cuts each full pool into batches, all in the graph.
+
+No second source (`zip`, `concatenate`) may join the pipeline here: the tf.data service would give
+it to one worker alone, and tf.distribute would stop sharding by file.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from kerasprefetch.data.batching import elements
+from kerasprefetch.data.batching.columns import Column
+from kerasprefetch.data.batching.plans import Plan
+
+_MOST_BATCHES_A_CHUNK = 2**24
+
+
+def regroup(
+    chunks: tf.data.Dataset, plan: Plan, pool_size: int, seed: int | None, count: tf.Tensor | None
+) -> tf.data.Dataset:
+    """The rows of `chunks` in the batches that `plan` makes.
+
+    Args:
+        chunks: Tuples of columns. The first holds the lengths, and is left out of the result.
+        plan: How to cut a pool.
+        pool_size: How many batches' worth of rows to collect before cutting.
+        seed: Mixes rows of equal length and a pool's batches. `None` leaves them in order.
+        count: The cardinality to report, negative if `chunks` has none, or `None` if it cannot
+            be told from that of `chunks`.
+    """
+    ranks = [getattr(spec, "ragged_rank", 0) for spec in chunks.element_spec]
+    chunks = elements.map_elements(chunks, _flatten)
+    flat_specs = chunks.element_spec
+    capacity = min(pool_size * plan.batch_weight, tf.int64.max)
+
+    def cut(piles: Any, last: tf.Tensor, step: tf.Tensor) -> Any:
+        pool = _unflatten(list(map(_concat, piles, flat_specs)), ranks)
+        key = None if seed is None else tf.stack([tf.constant(seed, tf.int64), step])
+        batches, waiting = plan.cut(pool[0], last, key)
+        if key is not None:
+            draws = tf.random.stateless_uniform([batches.nrows()], ~key)
+            batches = tf.gather(batches, tf.argsort(draws))
+        kept = _flatten([tf.gather(column, waiting) for column in pool])
+        leaving = _flatten([tf.gather(column, batches.values) for column in pool[1:]])
+        piles = tuple(map(_push, map(_new_pile, flat_specs), kept))
+        return piles, plan.weigh(kept[0]), leaving, batches.row_lengths()
+
+    def add(state: Any, item: Any) -> Any:
+        (piles, weight, step), (chunk, last) = state, item
+        piles, weight = tuple(map(_push, piles, chunk)), weight + plan.weigh(chunk[0])
+        piles, weight, leaving, sizes = tf.cond(
+            last | (weight >= capacity),
+            lambda: cut(piles, last, step),
+            lambda: (piles, weight, tuple(map(_no_rows, flat_specs[1:])), _no_rows(flat_specs[0])),
+        )
+        for tensor, spec in zip(leaving, flat_specs[1:], strict=True):
+            tensor.set_shape([None, *spec.shape[1:]])
+        return (piles, weight, step + 1), (leaving, sizes)
+
+    def group(leaving: Any, sizes: tf.Tensor) -> Any:
+        splits = tf.concat([[0], tf.cumsum(sizes)], 0)
+        columns = _unflatten(leaving, ranks[1:])
+        groups = tuple(tf.RaggedTensor.from_row_splits(c, splits, validate=False) for c in columns)
+        sizes = tf.identity(sizes)
+        if count is not None:
+            # `unbatch` reports a cardinality from this unchecked size, and `take` lowers it to the
+            # true one. `assert_cardinality` would fail on a worker that sees only its own share.
+            sizes.set_shape([_MOST_BATCHES_A_CHUNK])
+        return groups, sizes
+
+    zero = tf.constant(0, tf.int64)
+    start = (tuple(map(_new_pile, flat_specs)), zero, zero)
+    pools = _mark_last(chunks).scan(start, elements.in_graph(add))
+    batches = pools.map(elements.in_graph(group)).unbatch()
+    if count is not None:
+        batches = batches.take(tf.maximum(count, -1))
+    return batches.map(elements.in_graph(lambda columns, _: columns))
+
+
+def _mark_last(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Pairs each element with whether it is the last, by looking one ahead."""
+
+    def first(window: tf.data.Dataset) -> Any:
+        return window.take(1).get_single_element().get_value(), window.cardinality() == 1
+
+    # In a box, all of an element's tensors share one window.
+    boxes = elements.map_elements(dataset, tf.experimental.Optional.from_value)
+    return elements.map_elements(boxes.window(2, shift=1), first)
+
+
+def _flatten(columns: Sequence[Column]) -> tuple[tf.Tensor, ...]:
+    """Plain tensors that can be joined end to end, which row splits cannot."""
+    flat = []
+    for column in columns:
+        ragged = isinstance(column, tf.RaggedTensor)
+        flat += [column.flat_values, *column.nested_row_lengths()] if ragged else [column]
+    return tuple(flat)
+
+
+def _unflatten(tensors: Sequence[tf.Tensor], ragged_ranks: Sequence[int]) -> list[Column]:
+    remaining = iter(tensors)
+    return [
+        tf.RaggedTensor.from_nested_row_lengths(
+            next(remaining), [next(remaining) for _ in range(rank)], validate=False
+        )
+        for rank in ragged_ranks
+    ]
+
+
+def _no_rows(spec: tf.TensorSpec) -> tf.Tensor:
+    return tf.zeros([0, *spec.shape[1:]], spec.dtype)
+
+
+# A pile is a list of tensors, so that adding a chunk does not copy the pool.
+def _new_pile(spec: tf.TensorSpec) -> tf.Tensor:
+    return tf.raw_ops.EmptyTensorList(
+        element_shape=-1, max_num_elements=-1, element_dtype=spec.dtype
+    )
+
+
+def _push(pile: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.TensorListPushBack(input_handle=pile, tensor=tensor)
+
+
+def _concat(pile: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    return tf.raw_ops.TensorListConcatV2(
+        input_handle=pile,
+        element_shape=[-1, *spec.shape[1:]],
+        leading_dims=tf.zeros([0], tf.int64),
+        element_dtype=spec.dtype,
+    ).tensor
