@@ -1,10 +1,23 @@
 """The private TensorFlow names behind staging, device placement and caching."""
 
+import functools
+import uuid
+import weakref
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.data.util import structure
+
+to_tensor_list = structure.to_tensor_list
+
+
+def flat_structure(element_spec: Any) -> dict[str, Any]:
+    """The attributes that describe its elements to a raw dataset op."""
+    return {
+        "output_types": structure.get_flat_tensor_types(element_spec),
+        "output_shapes": structure.get_flat_tensor_shapes(element_spec),
+    }
 
 
 class DatasetView(tf.data.Dataset):
@@ -29,6 +42,86 @@ class DatasetView(tf.data.Dataset):
     @property
     def element_spec(self) -> Any:
         return self._view_spec
+
+
+class GeneratedDataset(tf.data.Dataset):
+    """The source behind `from_generator`, over concrete functions that are traced only once.
+
+    An iterator gets its state from `start(argument)`, gives it to `get_next` for the tensor list
+    of each element, and to `finish` when it ends or is deleted.
+    """
+
+    def __init__(
+        self, argument: tf.Tensor, start: Any, get_next: Any, finish: Any, element_spec: Any
+    ) -> None:
+        self._concrete_functions = (start, get_next, finish)
+        self._generated_spec = element_spec
+        variant = tf.raw_ops.GeneratorDataset(
+            init_func_other_args=[argument, *start.captured_inputs],
+            next_func_other_args=get_next.captured_inputs,
+            finalize_func_other_args=finish.captured_inputs,
+            init_func=start,
+            next_func=get_next,
+            finalize_func=finish,
+            **flat_structure(element_spec),
+        )
+        super().__init__(variant)
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return []
+
+    @property
+    def element_spec(self) -> Any:
+        return self._generated_spec
+
+
+class PythonIterator(OwnedIterator):
+    """An iterator that Python serves, and that makes a resource only when a graph needs one."""
+
+    def __init__(self, element_spec: Any) -> None:
+        super().__init__(components=[None], element_spec=element_spec)
+        del self._iterator_resource
+        self._dataset = None
+
+    def next_in_python(self) -> Any:
+        """The next element. Raises `OutOfRangeError` at the end."""
+        raise NotImplementedError
+
+    def as_dataset(self) -> tf.data.Dataset:
+        """A dataset that draws on the same elements as `next_in_python`."""
+        raise NotImplementedError
+
+    def _next_internal(self) -> Any:
+        return self.next_in_python() if tf.executing_eagerly() else super()._next_internal()
+
+    @functools.cached_property
+    def _iterator_resource(self) -> tf.Tensor:
+        with tf.init_scope(), tf.device("CPU:0"):
+            self._in_graph = iter(self.as_dataset())
+        return self._in_graph._iterator_resource
+
+
+class ErrorSlot:
+    """An error of any type and message that a graph can raise, for as long as this object lives.
+
+    No op raises an error of the caller's choice, and a Python callback's loses its type. But the
+    reader of a tf.data snapshot raises the status that it finds in the snapshot's `ERROR` file,
+    and that file can be in memory.
+    """
+
+    def __init__(self, error: tf.errors.OpError) -> None:
+        self.path = f"ram://kerasprefetch-{uuid.uuid4().hex}"
+        escaped = "".join(f"\\{byte:03o}" for byte in error.message.encode("utf-8", "replace"))
+        with tf.io.gfile.GFile(f"{self.path}/ERROR", "w") as file:
+            file.write(f'code: {error.error_code} message: "{escaped}"')
+        weakref.finalize(self, tf.io.gfile.remove, f"{self.path}/ERROR").atexit = False
+
+    @staticmethod
+    def raise_from(path: tf.Tensor) -> tf.Tensor:
+        """A string tensor whose computation raises the error of the slot at `path`."""
+        attributes = flat_structure(tf.TensorSpec([], tf.string))
+        chunks = tf.raw_ops.ListSnapshotChunksDataset(snapshot_path=path, **attributes)
+        return tf.raw_ops.DatasetToSingleElement(dataset=chunks, **attributes)[0]
 
 
 class _Unboxed:

@@ -1,6 +1,10 @@
-"""Elements with every kind of part, and their plain-Python form."""
+"""What the tests of staging, placement and caching share."""
+
+import time
 
 import tensorflow as tf
+
+DEADLINE = 30
 
 
 def mixed(i):
@@ -40,3 +44,20 @@ def listed(dataset):
 
 def integers(dataset):
     return [int(element) for element in dataset]
+
+
+def in_python(effect):
+    """A function for `map` that returns its integer, after `effect` has run on it in Python."""
+
+    def run(i):
+        effect(int(i))
+        return i
+
+    return lambda i: tf.ensure_shape(tf.numpy_function(run, [i], i.dtype), [])
+
+
+def eventually(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
