@@ -1,0 +1,125 @@
+"""Reading files of records as a dataset."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from kerasprefetch import _validation
+from kerasprefetch.data import _source
+from kerasprefetch.data.tfrecords import damage, files, parser
+
+_ROWS_PARSED_AT_ONCE = 256
+_BYTES_PARSED_AT_ONCE = 2**20
+
+
+def read_tfrecords(
+    path: _source.Path | Sequence[_source.Path],
+    spec: Any = None,
+    *,
+    batch_size: int | None = None,
+    shuffle_buffer: int = 0,
+    seed: int | None = None,
+    skip_damaged: bool = False,
+) -> tf.data.Dataset:
+    """Reads `tf.Example` or `tf.SequenceExample` records, plain or compressed.
+
+    Up to 16 files are read in turn, so that many shards of `write_tfrecords` come back in the order
+    written. The dataset runs on the tf.data service, its iterators can be checkpointed, and
+    tf.distribute shares it between any number of workers. Its cardinality is known for folders of
+    `write_tfrecords`.
+
+    Args:
+        path: A folder, a file, a pattern, or a list of those.
+        spec: For files that `write_tfrecords` did not write, or to read only some features: a dict
+            from feature names to the TypeSpecs of one element, or to `tf.io` features such as
+            `RaggedFeature`.
+        batch_size: Yield batches, in which variable axes are ragged. Many times faster than
+            batching afterwards.
+        shuffle_buffer: The number of raw records to shuffle among, anew each epoch. More than 16
+            files are also taken in a new order.
+        seed: Makes the shuffle repeatable.
+        skip_damaged: Pass over records that are truncated, corrupt or do not parse, where the
+            default is an error that names the file and position. The files are then read through
+            once, now. A warning counts the loss, and the dataset's attribute `skipped` lists it as
+            named tuples `(path, position, records, cause)`.
+
+    Returns:
+        A dataset with the structure and dtypes that were written, or those of `spec`.
+
+    >>> rows = tf.data.Dataset.from_tensor_slices({"ids": kp.data.from_lists([[3, 1], [4]])})
+    >>> _ = kp.data.write_tfrecords(rows, "records")
+    >>> next(iter(kp.data.read_tfrecords("records", batch_size=2)))
+    {'ids': <tf.RaggedTensor [[3, 1], [4]]>}
+    """
+    batch_size = _validation.optional_integer("batch_size", batch_size)
+    shuffle_buffer = _validation.integer("shuffle_buffer", shuffle_buffer, minimum=0)
+    seed = _validation.optional_integer("seed", seed, minimum=0)
+    # tf.distribute may call this while it traces a function, where files could not be looked at.
+    with tf.init_scope():
+        spans, described = files.locate(path, spec is not None, check_sizes=not skip_damaged)
+        if spec is None and described is None:
+            raise ValueError(
+                f"`spec` is needed: the files at {path} were not all written by `write_tfrecords` "
+                'from one kind of element. For example: {"ids": tf.TensorSpec([None], tf.int64)}'
+            )
+        reader = parser.Parser(described) if spec is None else parser.for_spec(spec, spans)
+        skipped: list[damage.Damage] = []
+        if skip_damaged:
+            spans, skipped = _sound_spans(spans, reader)
+        record_size = _record_size(spans)
+    dataset = _pipeline(spans, reader, record_size, batch_size, shuffle_buffer, seed)
+    dataset.skipped = skipped
+    return dataset
+
+
+@tf.autograph.experimental.do_not_convert
+def _pipeline(
+    spans: list[files.Span],
+    reader: parser.Parser,
+    record_size: int,
+    batch_size: int | None,
+    shuffle_buffer: int,
+    seed: int | None,
+) -> tf.data.Dataset:
+    seed = _source.agreed_seed(seed) if shuffle_buffer else None
+    records = files.stream(spans, record_size, seed)
+    if shuffle_buffer:
+        records = records.shuffle(shuffle_buffer, seed)
+    at_once = max(1, min(_ROWS_PARSED_AT_ONCE, _BYTES_PARSED_AT_ONCE // record_size))
+    dataset = records.batch(batch_size or (1 if reader.pads else at_once)).map(
+        lambda records, origins: reader.parse(records, files.origin_names(spans, origins)),
+        num_parallel_calls=2,
+    )
+    if batch_size is None:
+        dataset = reader.rows(dataset)
+    if all(span.records >= 0 for span in spans):
+        total = sum(span.records for span in spans)
+        dataset = _source.with_cardinality(dataset, -(-total // (batch_size or 1)))
+    return _source.shard_by_element(dataset)
+
+
+def _record_size(spans: list[files.Span]) -> int:
+    sizes = [len(record.numpy()) for record in spans[0].until_damage().take(4)]
+    return max([1, *sizes])
+
+
+def _sound_spans(
+    spans: list[files.Span], reader: parser.Parser
+) -> tuple[list[files.Span], list[damage.Damage]]:
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def parse(records: tf.Tensor) -> Any:
+        return reader.parse(records, tf.fill(tf.shape(records), ""))
+
+    surveys = [damage.survey(span, parse) for span in spans]
+    sound = [run for runs, _ in surveys for run in runs]
+    skipped = [entry for _, entries in surveys for entry in entries]
+    if not skipped:
+        return sound or spans, []
+    first = f"{skipped[0].path}, record {skipped[0].position}: {skipped[0].cause}"
+    if not sound:
+        raise ValueError(f"No record can be read. The first is {first}.")
+    lost = sum(entry.records for entry in skipped)
+    warnings.warn(f"Damaged records skipped: {lost}. The first is {first}.", stacklevel=3)
+    return sound, skipped
