@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch import _compat_batching as _compat
 from kerasprefetch import _validation
 from kerasprefetch.data.batching import columns, elements, lengths, padding, plans, pool
 
@@ -197,7 +198,7 @@ class _Regroup:
         chunk_size = min(_CHUNK_SIZE, self.pool_size * self.plan.batch_weight)
         chunks = columns.chunks(self.name, dataset, self.length, batched, chunk_size)
         if self.with_positions:
-            chunks = chunks.scan(tf.constant(0, tf.int64), _add_positions)
+            chunks = _compat.light_scan(chunks, tf.constant(0, tf.int64), _add_positions)
         mix = (self.seed or 0) % 2**63 if self.shuffle else None
         batches = pool.regroup(chunks, self.plan, self.pool_size, mix, self._count(dataset))
         if self.shuffle:
@@ -210,7 +211,7 @@ class _Regroup:
                 batch = padding.pad(batch, self.padding_values, self.with_lengths)
             return (batch_columns[-1], batch) if self.with_positions else batch
 
-        return elements.map_elements(batches, finish)
+        return _compat.light_map(batches, finish)
 
     def _count(self, dataset: tf.data.Dataset) -> tf.Tensor | None:
         """The number of batches, where the number of the input's elements settles it."""
@@ -224,7 +225,6 @@ class _Regroup:
         return tf.where(known < 0, known, -(-known * rows // self.plan.batch_weight))
 
 
-@elements.in_graph
 def _add_positions(seen: tf.Tensor, chunk: Any) -> Any:
     end = seen + columns.count_rows(chunk[0])
     return end, (*chunk, tf.range(seen, end))

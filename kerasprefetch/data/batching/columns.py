@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch import _compat_batching as _compat
 from kerasprefetch.data.batching import elements, lengths
 from kerasprefetch.data.batching.ragged import ragged_batch
 
@@ -33,10 +34,10 @@ def chunks(
         )
 
     if batched:
-        dataset = elements.map_elements(dataset, lambda e: elements.map_parts(_of_batch, e))
+        dataset = _compat.light_map(dataset, lambda e: elements.map_parts(_of_batch, e))
     else:
         if any(isinstance(part, tf.SparseTensorSpec) for part in part_specs):
-            dataset = elements.map_elements(dataset, lambda e: elements.map_parts(_of_element, e))
+            dataset = _compat.light_map(dataset, lambda e: elements.map_parts(_of_element, e))
         dataset = ragged_batch(size)(dataset)
 
     def measure(chunk: Any) -> tuple[Column, ...]:
@@ -47,7 +48,7 @@ def chunks(
             columns.insert(0, _sizes(columns[start:], part_specs[index], axis, batched))
         return _checked(transform, columns[0], columns[1:], batched)
 
-    return elements.map_elements(dataset, measure)
+    return _compat.light_map(dataset, measure)
 
 
 def join(spec: Any, columns: Sequence[Column], batched: bool) -> Any:

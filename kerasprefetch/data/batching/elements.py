@@ -7,19 +7,7 @@ import tensorflow as tf
 
 from kerasprefetch import specs
 
-
 Transform = Callable[[tf.data.Dataset], tf.data.Dataset]
-
-
-def in_graph(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Marks a function of plain graph ops, which AutoGraph would only make slow to trace."""
-    return tf.autograph.experimental.do_not_convert(fn)
-
-
-def map_elements(dataset: tf.data.Dataset, fn: Callable[[Any], Any]) -> tf.data.Dataset:
-    """`dataset.map`, with the element as one argument even when it is a tuple."""
-    unpacked = type(dataset.element_spec) is tuple
-    return dataset.map(in_graph(lambda *args: fn(args if unpacked else args[0])))
 
 
 def map_parts(fn: Callable[[Any], Any], nest: Any) -> Any:

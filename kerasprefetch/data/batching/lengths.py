@@ -34,9 +34,9 @@ def locate(spec: Any, length: str | int | None, batched: bool) -> tuple[int, int
             return names.index(part_name), 0
     if length is None:
         return None
-    if isinstance(chosen, tf.TensorSpec) and chosen.shape.rank == batched:
-        if chosen.dtype.is_integer:
-            return names.index(name), None
+    scalar = isinstance(chosen, tf.TensorSpec) and chosen.shape.rank == batched
+    if scalar and chosen.dtype.is_integer:
+        return names.index(name), None
     raise ValueError(
         "`length` must name a part with a variable axis, or an integer that holds the length; "
         f"measure anything else with a function. Received: length={length!r}, which is {chosen}"

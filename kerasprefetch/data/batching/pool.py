@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch.data.batching import elements
+from kerasprefetch import _compat_batching as _compat
 from kerasprefetch.data.batching.columns import Column
 from kerasprefetch.data.batching.plans import Plan
 
@@ -30,7 +30,7 @@ def regroup(
             be told from that of `chunks`.
     """
     ranks = [getattr(spec, "ragged_rank", 0) for spec in chunks.element_spec]
-    chunks = elements.map_elements(chunks, _flatten)
+    chunks = _compat.light_map(chunks, _flatten)
     flat_specs = chunks.element_spec
     capacity = min(pool_size * plan.batch_weight, tf.int64.max)
 
@@ -58,24 +58,20 @@ def regroup(
             tensor.set_shape([None, *spec.shape[1:]])
         return (piles, weight, step + 1), (leaving, sizes)
 
-    def group(leaving: Any, sizes: tf.Tensor) -> Any:
+    def group(item: Any) -> Any:
+        leaving, sizes = item
         splits = tf.concat([[0], tf.cumsum(sizes)], 0)
         columns = _unflatten(leaving, ranks[1:])
-        groups = tuple(tf.RaggedTensor.from_row_splits(c, splits, validate=False) for c in columns)
-        sizes = tf.identity(sizes)
-        if count is not None:
-            # `unbatch` reports a cardinality from this unchecked size, and `take` lowers it to the
-            # true one. `assert_cardinality` would fail on a worker that sees only its own share.
-            sizes.set_shape([_MOST_BATCHES_A_CHUNK])
-        return groups, sizes
+        return tuple(tf.RaggedTensor.from_row_splits(c, splits, validate=False) for c in columns)
 
     zero = tf.constant(0, tf.int64)
     start = (tuple(map(_new_pile, flat_specs)), zero, zero)
-    pools = _mark_last(chunks).scan(start, elements.in_graph(add))
-    batches = pools.map(elements.in_graph(group)).unbatch()
-    if count is not None:
-        batches = batches.take(tf.maximum(count, -1))
-    return batches.map(elements.in_graph(lambda columns, _: columns))
+    groups = _compat.light_map(_compat.light_scan(_mark_last(chunks), start, add), group)
+    if count is None:
+        return _compat.light_unbatch(groups, None)
+    # Claim too many batches, and let `take` lower the cardinality to the true one.
+    # `assert_cardinality` would fail on a tf.data service worker, which sees only its own share.
+    return _compat.light_unbatch(groups, _MOST_BATCHES_A_CHUNK).take(tf.maximum(count, -1))
 
 
 def _mark_last(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -85,8 +81,8 @@ def _mark_last(dataset: tf.data.Dataset) -> tf.data.Dataset:
         return window.take(1).get_single_element().get_value(), window.cardinality() == 1
 
     # In a box, all of an element's tensors share one window.
-    boxes = elements.map_elements(dataset, tf.experimental.Optional.from_value)
-    return elements.map_elements(boxes.window(2, shift=1), first)
+    boxes = _compat.light_map(dataset, tf.experimental.Optional.from_value)
+    return _compat.light_map(boxes.window(2, shift=1), first)
 
 
 def _flatten(columns: Sequence[Column]) -> tuple[tf.Tensor, ...]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch import _compat_batching as _compat
 from kerasprefetch import _validation
 from kerasprefetch.data.batching import elements
 
@@ -30,33 +31,28 @@ def ragged_batch(batch_size: int, drop_remainder: bool = False) -> elements.Tran
 
     def apply(dataset: tf.data.Dataset) -> tf.data.Dataset:
         elements.check_parts("ragged_batch", dataset)
-        if any(map(_misdeclared, tf.nest.flatten(dataset.element_spec))):
-            dataset = elements.map_elements(dataset, lambda e: elements.map_parts(_redeclare, e))
-        parts = tf.nest.flatten(dataset.element_spec)
-        # Stock `ragged_batch` calls a function for each element, even with nothing to convert.
-        if any(isinstance(p, tf.TensorSpec) and elements.variable_axes(p) for p in parts):
-            dataset = dataset.ragged_batch(batch_size, bool(drop_remainder))
-        else:
-            dataset = dataset.batch(batch_size, bool(drop_remainder))
-        if any(isinstance(p, tf.RaggedTensorSpec) for p in tf.nest.flatten(dataset.element_spec)):
-            # This also joins the rows here, and not in the thread that takes the batch.
-            dataset = elements.map_elements(dataset, lambda b: elements.map_parts(_widen, b))
+        spec = tf.nest.map_structure(_batchable_spec, dataset.element_spec)
+        if spec != dataset.element_spec:
+            dataset = _compat.light_map(dataset, lambda e: elements.map_parts(_batchable, e), spec)
+        dataset = dataset.batch(batch_size, bool(drop_remainder))
+        if any(isinstance(part, tf.RaggedTensorSpec) for part in tf.nest.flatten(spec)):
+            # Otherwise the rows would be joined in the thread that takes the batch.
+            dataset = _compat.light_map(dataset, lambda batch: batch)
         return dataset
 
     return apply
 
 
-def _misdeclared(spec: Any) -> bool:
-    """Whether a ragged spec is really a fixed tensor, or has variable axes in its flat values."""
-    if not isinstance(spec, tf.RaggedTensorSpec):
-        return False
-    fixed = spec.ragged_rank <= 0 and spec.shape.is_fully_defined()
-    return fixed or bool(elements.variable_axes(spec, spec.ragged_rank + 1))
+def _batchable_spec(spec: Any) -> Any:
+    """The spec under which `batch` takes a part: ragged through its last variable axis."""
+    if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec):
+        return spec
+    declared = getattr(spec, "ragged_rank", 0)
+    axes = elements.variable_axes(spec)
+    if not axes and declared <= 0:
+        return spec if isinstance(spec, tf.TensorSpec) else tf.TensorSpec(spec.shape, spec.dtype)
+    return tf.RaggedTensorSpec(spec.shape, spec.dtype, max(declared, *axes, 0), tf.int64)
 
 
-def _redeclare(part: Any) -> Any:
-    return elements.ragged_where_variable(part) if isinstance(part, tf.RaggedTensor) else part
-
-
-def _widen(part: Any) -> Any:
-    return part.with_row_splits_dtype(tf.int64) if isinstance(part, tf.RaggedTensor) else part
+def _batchable(part: Any) -> Any:
+    return part if isinstance(part, tf.SparseTensor) else elements.ragged_where_variable(part)

@@ -1,0 +1,109 @@
+"""The private TensorFlow names behind the batching transforms.
+
+`Dataset.map` and `Dataset.scan` have their function placed and optimized anew for each iterator,
+which for a pool takes longer than an epoch of a small dataset. The forms here run it as it is, on
+the iterator's own device. They suit functions of cheap graph ops, and do not use AutoGraph.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.util import structure
+
+
+class _OpDataset(tf.data.Dataset):
+    """The result of a raw dataset op on `source`, which it keeps alive along with `function`."""
+
+    def __init__(
+        self, op: Any, source: tf.data.Dataset, spec: Any, function: Any = None, **arguments: Any
+    ) -> None:
+        self._input_dataset, self._op_spec, self._op_function = source, spec, function
+        if function is not None:
+            arguments.update(f=function, other_arguments=function.captured_inputs)
+        variant = op(
+            input_dataset=tf.data.experimental.to_variant(source),
+            output_types=structure.get_flat_tensor_types(spec),
+            output_shapes=structure.get_flat_tensor_shapes(spec),
+            **arguments,
+        )
+        super().__init__(variant)
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return [self._input_dataset]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._op_spec
+
+
+def _trace(fn: Callable[[Any], Any], spec: Any, result_spec: Any = None) -> tuple[Any, Any]:
+    """`fn` as a function of the tensor lists that tf.data passes, and the spec of its result."""
+
+    def over_tensors(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        nonlocal result_spec
+        result = fn(structure.from_compatible_tensor_list(spec, list(tensors)))
+        if result_spec is None:
+            result_spec = structure.type_spec_from_value(result)
+        return structure.to_tensor_list(result_spec, result)
+
+    function = tf.function(
+        over_tensors,
+        input_signature=structure.get_flat_tensor_specs(spec),
+        autograph=False,
+        # tf.data takes this attribute to mean a function for one device, and skips Grappler.
+        experimental_attributes={"experimental_ints_on_device": True},
+    )
+    # This keeps `cond` and `while_loop` in the form that the single-threaded executor can run.
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        return function.get_concrete_function(), result_spec
+
+
+def _map(dataset: tf.data.Dataset, function: Any, spec: Any) -> tf.data.Dataset:
+    return _OpDataset(
+        tf.raw_ops.MapDataset,
+        dataset,
+        spec,
+        function,
+        use_inter_op_parallelism=False,
+        preserve_cardinality=True,
+        force_synchronous=True,
+    )
+
+
+def light_map(
+    dataset: tf.data.Dataset, fn: Callable[[Any], Any], spec: Any = None
+) -> tf.data.Dataset:
+    """`dataset.map`, with the element as one argument even when it is a tuple.
+
+    A `spec` describes the results, and may declare a dense one ragged with a ragged rank of 0.
+    """
+    return _map(dataset, *_trace(fn, dataset.element_spec, spec))
+
+
+def light_scan(
+    dataset: tf.data.Dataset, state: Any, fn: Callable[[Any, Any], Any]
+) -> tf.data.Dataset:
+    """`dataset.scan`, for a state of plain tensors whose shapes do not change."""
+    specs = (structure.type_spec_from_value(state), dataset.element_spec)
+    function, (_, spec) = _trace(lambda pair: fn(*pair), specs)
+    return _OpDataset(
+        tf.raw_ops.ScanDataset,
+        dataset,
+        spec,
+        function,
+        initial_state=tf.nest.flatten(state),
+        preserve_cardinality=True,
+    )
+
+
+def light_unbatch(dataset: tf.data.Dataset, claimed_size: int | None) -> tf.data.Dataset:
+    """`dataset.unbatch`, whose cardinality counts `claimed_size` rows a batch and never checks."""
+    spec = dataset.element_spec
+    encode, _ = _trace(lambda batch: tuple(structure.to_batched_tensor_list(spec, batch)), spec)
+    row_spec = tf.nest.map_structure(lambda part: part._unbatch(), spec)
+    claimed = tuple(
+        tf.TensorSpec(tf.TensorShape([claimed_size]).concatenate(row.shape), row.dtype)
+        for row in structure.get_flat_tensor_specs(row_spec)
+    )
+    return _OpDataset(tf.raw_ops.UnbatchDataset, _map(dataset, encode, claimed), row_spec)
