@@ -178,7 +178,7 @@ class _Decoder:
             return self._sparse(*(parsed[key] for key in keys))
 
         shape, last = self.part.shape, _last_ragged_axis(self.part)
-        if not shape[last + 1 :].num_elements():
+        if _is_fixed(self.part) and not shape.num_elements():
             return tf.zeros([stored.nrows(), *shape], self.part.dtype)
         size = shape[last + 1 :].num_elements()
         if stored.ragged_rank == 1:
