@@ -1,0 +1,153 @@
+"""Lining up labels and weights with predictions, token by token."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+
+class Tokens(NamedTuple):
+    """Dense tensors with one entry a real token, and the row splits that regroup them."""
+
+    labels: tf.Tensor
+    predictions: tf.Tensor
+    weights: tf.Tensor | None
+    nested_row_splits: tuple[tf.Tensor, ...]
+
+
+def is_variable(*values: Any) -> bool:
+    """Whether any of `values` is ragged or sparse."""
+    return any(isinstance(value, (tf.RaggedTensor, tf.SparseTensor)) for value in values)
+
+
+def align(labels: Any, predictions: Any, weights: Any = None, mask: Any = None) -> Tokens:
+    """Drops the rows and keeps the tokens, which the predictions define.
+
+    Args:
+        labels: Ragged or sparse with the predictions' row lengths, or dense and padded.
+        predictions: Ragged, sparse or dense.
+        weights: `None`, a scalar, one for each row, or one for each token as for `labels`.
+        mask: Which places of dense `predictions` are tokens. `None` is all of them.
+    """
+    labels, predictions = _as_rows(labels), _as_rows(predictions)
+    weights = None if weights is None else _as_rows(weights)
+    if not isinstance(predictions, tf.RaggedTensor):
+        labels, predictions, weights = _unpad(labels, predictions, weights, mask)
+    if labels.shape.rank < 2:
+        raise ValueError(
+            "Predictions for each token need labels for each token. Received: "
+            f"y_true.shape={labels.shape}, y_pred.shape={predictions.shape}"
+        )
+
+    splits: list[tf.Tensor] = []
+    # A ragged axis that the labels lack is the class axis, as `tf.ragged.constant` makes it.
+    for _ in range(min(predictions.ragged_rank, labels.shape.rank - 1)):
+        lengths = tf.cast(predictions.row_lengths(), tf.int64)
+        labels = _next_axis("y_true", labels, lengths, splits)
+        weights = _spread(weights, lengths, splits)
+        splits.append(predictions.row_splits)
+        predictions = predictions.values
+    labels, predictions = _as_dense("y_true", labels), _as_dense("y_pred", predictions)
+
+    # Keras reduces the last axis, which must not be that of the tokens.
+    if predictions.shape.rank == 1:
+        predictions = predictions[:, None]
+    if labels.shape.rank == predictions.shape.rank - 1 and predictions.shape[-1] == 1:
+        labels = labels[..., None]
+    if weights is not None:
+        weights = _as_dense("sample_weight", weights)
+    return Tokens(labels, predictions, weights, tuple(splits))
+
+
+def _as_rows(value: Any) -> Any:
+    if isinstance(value, tf.SparseTensor):
+        if value.shape.rank != 2:
+            return tf.sparse.to_dense(tf.sparse.reorder(value))
+        value = tf.sparse.reorder(value)
+        rows, count = value.indices[:, 0], value.dense_shape[0]
+        return tf.RaggedTensor.from_value_rowids(value.values, rows, count, validate=False)
+    if isinstance(value, tf.RaggedTensor):
+        return value
+    try:
+        return tf.convert_to_tensor(value)
+    except ValueError:
+        return tf.ragged.constant(value)
+
+
+def _unpad(labels: Any, predictions: tf.Tensor, weights: Any, mask: Any) -> tuple[Any, Any, Any]:
+    """Makes dense predictions ragged, and drops the same places from what is padded like them."""
+    if predictions.shape.rank < 2:
+        raise ValueError(
+            "Labels for each token need predictions for each token. Received: "
+            f"y_true.shape={labels.shape}, y_pred.shape={predictions.shape}"
+        )
+    if mask is None:
+        axes = min(getattr(labels, "ragged_rank", 1), max(predictions.shape.rank - 2, 1))
+        mask = tf.ones(tf.shape(predictions)[: axes + 1], tf.bool)
+    mask = tf.cast(mask, tf.bool)
+
+    def real(value: Any) -> Any:
+        padded = isinstance(value, tf.Tensor) and value.shape.rank >= mask.shape.rank
+        return tf.ragged.boolean_mask(value, mask) if padded else value
+
+    return real(labels), real(predictions), real(_drop_unit_axis(weights))
+
+
+def _drop_unit_axis(weights: Any) -> Any:
+    column = isinstance(weights, tf.Tensor) and weights.shape.rank == 2 and weights.shape[1] == 1
+    return weights[:, 0] if column else weights
+
+
+def _spread(weights: Any, lengths: tf.Tensor, splits: list[tf.Tensor]) -> Any:
+    weights = _drop_unit_axis(weights)
+    if weights is None or weights.shape.rank == 0:
+        return weights
+    if weights.shape.rank > 1:
+        return _next_axis("sample_weight", weights, lengths, splits)
+    with tf.control_dependencies([_check_rows("sample_weight", tf.size(weights), lengths)]):
+        return tf.gather(weights, tf.repeat(tf.range(tf.size(lengths)), lengths))
+
+
+def _next_axis(name: str, value: Any, lengths: tf.Tensor, splits: list[tf.Tensor]) -> Any:
+    """Merges the first two axes of `value`, once its rows are known to have these `lengths`."""
+    ragged = isinstance(value, tf.RaggedTensor)
+    shape = None if ragged else tf.shape(value, tf.int64)
+    found = tf.cast(value.row_lengths(), tf.int64) if ragged else tf.fill(shape[:1], shape[1])
+    # One more row keeps the search defined for a batch of none.
+    wanted = tf.pad(lengths, [[0, 1]])
+    with tf.control_dependencies([_check_rows(name, tf.size(found), lengths)]):
+        # Unlike `found` itself, the gathered rows cannot fail while tracing, with a worse message.
+        found = tf.gather(tf.pad(found, [[0, 1]]), tf.range(tf.size(wanted)))
+    wrong = tf.not_equal(found, wanted) if ragged else tf.less(found, wanted)
+    row = first = tf.argmax(wrong)
+    for outer in reversed(splits):
+        row = tf.reduce_sum(tf.cast(tf.cast(outer[1:], tf.int64) <= row, tf.int64))
+    message = tf.strings.format(
+        f"`{name}` and the predictions differ in length, first in row {{}} of the batch: "
+        f"{{}} in `{name}`, {{}} predicted. Padded predictions need a Keras mask.",
+        [row, tf.gather(found, first), tf.gather(wanted, first)],
+    )
+    with tf.control_dependencies([_assert(tf.logical_not(tf.reduce_any(wrong)), message)]):
+        if ragged:
+            return tf.nest.map_structure(tf.identity, value.values, expand_composites=True)
+        return tf.gather_nd(value, tf.where(tf.sequence_mask(lengths)))
+
+
+def _check_rows(name: str, rows: tf.Tensor, lengths: tf.Tensor) -> Any:
+    wanted = tf.size(lengths)
+    message = tf.strings.format(
+        f"`{name}` has {{}} rows, and the predictions {{}}.", [rows, wanted]
+    )
+    return _assert(tf.equal(rows, wanted), message)
+
+
+def _as_dense(name: str, value: Any) -> tf.Tensor:
+    if not isinstance(value, tf.RaggedTensor):
+        return value
+    dense = value.to_tensor()
+    message = tf.constant(f"`{name}` must hold the same number of values for each token.")
+    with tf.control_dependencies([_assert(tf.equal(tf.size(dense), tf.size(value)), message)]):
+        return tf.identity(dense)
+
+
+def _assert(condition: tf.Tensor, message: tf.Tensor) -> Any:
+    return tf.raw_ops.Assert(condition=condition, data=[message])

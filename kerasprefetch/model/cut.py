@@ -1,0 +1,221 @@
+"""Cutting a functional model into a front that needs no training, and the rest."""
+
+import collections
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch import _compat_model as _compat
+from kerasprefetch import specs
+from kerasprefetch.model import inputs, purity, rows
+
+
+class Cut:
+    """Where a functional model can be cut.
+
+    Args:
+        graph: The model.
+        move_frozen: Whether layers with frozen weights belong to the front.
+
+    Attributes:
+        moves_something: Whether the front has any layer.
+    """
+
+    def __init__(self, graph: keras.Model, move_frozen: bool) -> None:
+        self._graph = graph
+        nodes = _compat.nodes_of(graph)
+        self._front = _front_of(graph, nodes, purity.constants_of(graph) if move_frozen else set())
+        self._back = [node for node in nodes if node not in self._front]
+        inner = {
+            node: Cut(_compat.graph_of(node.operation), move_frozen)
+            for node in _models_at_the_cut(graph, self._front, self._back)
+        }
+        self._inner = {node: cut for node, cut in inner.items() if cut.moves_something}
+        readers = [node for node in self._back if node not in self._inner]
+        self._crossing = _name(graph, self._front, _crossing(graph, self._front, readers))
+        self._kinds: dict[str, Any] = {}
+        self.moves_something = bool(self._front or self._inner)
+
+    def preprocess(self, x: Any) -> Any:
+        """Runs the front: one tensor, or a dict of those that cross the cut."""
+        crossing = self._cross(inputs.conform(self._graph, x))
+        return _unwrap({name: _carry_mask(value) for name, value in crossing.items()})
+
+    def _cross(self, x: Any) -> dict[str, Any]:
+        values = _start(self._graph, x)
+        _run(self._front, values)
+        crossing = {name: values[id(tensor)] for name, tensor in self._crossing.items()}
+        self._kinds = {name: rows.spec_of(value) for name, value in crossing.items()}
+        for node, cut in self._inner.items():
+            (given,), _ = node.arguments.fill_in(values)
+            arrange = inputs.conform if hasattr(node.operation, "call_spec") else inputs.arrange
+            crossing |= _prefixed(node, cut._cross(arrange(cut._graph, given)))
+        return crossing
+
+    def rest(self, make: Callable[..., keras.Model], name: str | None = None) -> keras.Model:
+        """The model of the other layers, for the kinds of tensor that `preprocess` last made.
+
+        Only a run tells which tensors are ragged: many layers drop the flag from symbolic ones.
+        """
+        declared = {key: _input(key, *entry) for key, entry in self._entries().items()}
+        values = {id(tensor): declared[key] for key, tensor in self._crossing.items()}
+        for node in self._back:
+            if cut := self._inner.get(node):
+                x = _unwrap(
+                    {key: declared[f"{node.operation.name}_{key}"] for key in cut._entries()}
+                )
+                model = cut.rest(make, node.operation.name)
+                _store(node, model(x, **node.arguments.kwargs), values)
+            else:
+                _run([node], values)
+        outputs = keras.tree.map_structure(lambda tensor: values[id(tensor)], self._graph.output)
+        return make(_unwrap(declared), outputs, name=name or f"{self._graph.name}_rest")
+
+    def _entries(self) -> dict[str, tuple[Any, keras.KerasTensor]]:
+        """The kind and the symbolic tensor of all that crosses the cut, by name."""
+        entries = {name: (self._kinds[name], tensor) for name, tensor in self._crossing.items()}
+        for node, cut in self._inner.items():
+            entries |= _prefixed(node, cut._entries())
+        return entries
+
+
+def has_plain_graph(model: Any) -> bool:
+    """Whether `model` is a functional or sequential model that does nothing but run its graph."""
+    plain = getattr(type(model), "call", None) in (_compat.Functional.call, keras.Sequential.call)
+    return plain and _compat.graph_of(model) is not None
+
+
+def _models_at_the_cut(graph: keras.Model, front: list[Any], back: list[Any]) -> list[Any]:
+    """The nested models that read the front alone, and so may have a front of their own."""
+    ready = {id(t) for t in (*graph.inputs, *(t for node in front for t in node.outputs))}
+    calls = collections.Counter(node.operation for node in back)
+
+    def takes_as_declared(node: Any) -> bool:
+        declared, given = node.operation.inputs, node.input_tensors
+        types = [[(t.dtype, len(t.shape)) for t in each] for each in (declared, given)]
+        return len(node.arguments.args) == 1 and types[0] == types[1]
+
+    return [
+        node
+        for node in back
+        if has_plain_graph(node.operation)
+        and calls[node.operation] == 1
+        and ready.issuperset(map(id, node.input_tensors))
+        and takes_as_declared(node)
+    ]
+
+
+def _prefixed(node: Any, named: dict[str, Any]) -> dict[str, Any]:
+    return {f"{node.operation.name}_{name}": value for name, value in named.items()}
+
+
+def _start(graph: keras.Model, x: Any) -> dict[int, Any]:
+    return dict(zip(map(id, graph.inputs), keras.tree.flatten(x), strict=True))
+
+
+def _run(nodes: Iterable[Any], values: dict[int, Any]) -> None:
+    for node in nodes:
+        args, kwargs = node.arguments.fill_in(values)
+        _store(node, node.operation(*args, **kwargs), values)
+
+
+def _store(node: Any, outputs: Any, values: dict[int, Any]) -> None:
+    values.update(zip(map(id, node.outputs), keras.tree.flatten(outputs), strict=False))
+
+
+def _front_of(graph: keras.Model, nodes: list[Any], constants: set[int]) -> list[Any]:
+    verdicts = {node: purity.verdict(node.operation, constants) for node in nodes}
+    # The layers that give the outputs stay, since losses and metrics go by their names.
+    final = {id(tensor) for tensor in graph.outputs}
+    barred = {n for n in nodes if verdicts[n] is False or final & set(map(id, n.outputs))}
+    front = _reachable(graph, nodes, barred)
+    if unknown := {node for node in front if verdicts[node] is None}:
+        barred |= _impure(graph, front, unknown)
+
+    while True:
+        front = _reachable(graph, nodes, barred)
+        crossing = _crossing(graph, front, [node for node in nodes if node not in front])
+        # A dataset drops Keras masks, so a layer that makes one stays with those that read it.
+        masked = {id(tensor) for tensor in crossing if _compat.get_mask(tensor) is not None}
+        makers = {node for node in front if masked & set(map(id, node.outputs))}
+        if not makers:
+            return front
+        barred |= makers
+
+
+def _reachable(graph: keras.Model, nodes: list[Any], barred: set[Any]) -> list[Any]:
+    """The nodes that can run from the inputs without any of `barred`."""
+    ready, found = set(map(id, graph.inputs)), []
+    for node in nodes:
+        if node not in barred and ready.issuperset(map(id, node.input_tensors)):
+            ready.update(map(id, node.outputs))
+            found.append(node)
+    return found
+
+
+def _impure(graph: keras.Model, front: list[Any], unknown: set[Any]) -> set[Any]:
+    """The nodes of `front` that a trace does not show to be pure."""
+    impure = set(front)
+
+    def probe(x: Any) -> None:
+        values = _start(graph, x)
+        for node in front:
+            if not all(id(tensor) in values for tensor in node.input_tensors):
+                continue
+            try:
+                call = node.arguments.fill_in(values)
+                if node not in unknown or purity.graph_is_pure(node.operation, *call):
+                    _run([node], values)
+                    impure.discard(node)
+            except Exception:  # It stays in the step, where any error of its own will show.
+                continue
+
+    tf.function(probe, autograph=False).get_concrete_function(specs.spec_of(graph.input))
+    return impure
+
+
+def _crossing(graph: keras.Model, front: list[Any], back: list[Any]) -> list[Any]:
+    """The inputs and the tensors of the front that the rest reads."""
+    wanted = {id(t) for t in (*graph.outputs, *(t for node in back for t in node.input_tensors))}
+    made = (*graph.inputs, *(tensor for node in front for tensor in node.outputs))
+    return [tensor for tensor in made if id(tensor) in wanted]
+
+
+def _name(graph: keras.Model, front: list[Any], crossing: list[Any]) -> dict[str, Any]:
+    names = {id(tensor): tensor.name for tensor in graph.inputs}
+    names |= {id(t): f"{node.operation.name}_output" for node in front for t in node.outputs}
+    seen: collections.Counter[str] = collections.Counter()
+    named = {}
+    for tensor in crossing:
+        name = names[id(tensor)]
+        named[f"{name}_{seen[name]}" if seen[name] else name] = tensor
+        seen[name] += 1
+    return named
+
+
+def _carry_mask(value: Any) -> Any:
+    """A ragged input that was padded for a dense `Input` crosses as ragged, to be masked anew."""
+    mask = _compat.get_mask(value)
+    return value if mask is None else tf.ragged.boolean_mask(value, mask)
+
+
+def _input(name: str, kind: Any, symbolic: keras.KerasTensor) -> keras.KerasTensor:
+    shape = symbolic.shape
+    if kind is not None and kind.shape.rank is not None:
+        # A run may know less than the model, and of ragged axes it knows better.
+        same = len(shape) == kind.shape.rank and not isinstance(kind, tf.RaggedTensorSpec)
+        shape = (None, *shape[1:]) if same and shape else tuple(kind.shape)
+    return keras.Input(
+        batch_shape=shape,
+        dtype=symbolic.dtype if kind is None else kind.dtype.name,
+        ragged=isinstance(kind, tf.RaggedTensorSpec),
+        sparse=isinstance(kind, tf.SparseTensorSpec),
+        optional=kind is None,
+        name=name,
+    )
+
+
+def _unwrap(named: dict[str, Any]) -> Any:
+    return next(iter(named.values())) if len(named) == 1 else named

@@ -1,0 +1,46 @@
+"""Making one model functional without changing its class for every other."""
+
+import contextlib
+import functools
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch import _compat_model as _compat
+
+
+def describes_a_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a model's arguments are `inputs` and `outputs`."""
+    return len(args) >= 2 or "outputs" in kwargs
+
+
+def become_functional(model: keras.Model) -> None:
+    """Gives a model that is not yet initialized the functional twin of its class.
+
+    Keras would rewrite the bases of the class and of all its ancestors, after which no ordinary
+    subclass of `kp.Model` could be constructed.
+    """
+    if not isinstance(model, _compat.Functional):
+        object.__setattr__(model, "__class__", _twin(type(model)))
+        # Keras has bound the old class's `build` to the instance.
+        vars(model).pop("build", None)
+
+
+def scope_of(model: keras.Model) -> contextlib.AbstractContextManager[Any]:
+    """The scope of the strategy that `model` was made under, unless one is entered already."""
+    if tf.distribute.has_strategy():
+        return contextlib.nullcontext()
+    return model.distribute_strategy.scope()
+
+
+@functools.cache
+def _twin(cls: type) -> type:
+    namespace = {key: getattr(cls, key) for key in ("__module__", "__qualname__", "__doc__")}
+    twin = type(cls.__name__, (cls, _compat.Functional), namespace)
+    package, registered, name = keras.saving.get_registered_name(cls).rpartition(">")
+    if registered:
+        # The twin is saved under the original's name, and the name still loads the original.
+        for each in (twin, cls):
+            keras.saving.register_keras_serializable(package, name)(each)
+    return twin

@@ -1,0 +1,105 @@
+"""Deciding whether a layer gives the same answer whenever it runs, and changes nothing."""
+
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch import _compat_model as _compat
+
+# Ops that TensorFlow calls stateful, and that only check or read. Functions, branches and loops
+# are judged by the ops inside them.
+_HARMLESS_OPS = frozenset(
+    {
+        *("Assert", "CheckNumerics", "LookupTableFindV2", "LookupTableSizeV2"),
+        *("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"),
+        *("If", "Case", "While", "StatefulPartitionedCall"),
+    }
+)
+_PYTHON_OPS = frozenset({"PyFuncStateless"})
+
+
+def verdict(operation: Any, constants: Collection[int]) -> bool | None:
+    """Whether `operation` is pure, or `None` if only its graph can tell.
+
+    Args:
+        operation: A layer, or a `keras.ops` operation.
+        constants: The ids of the frozen variables that it may read.
+    """
+    if not isinstance(operation, keras.Layer):
+        return None
+    layers = _compat.layers_of(operation)
+    if operation.trainable_weights or any(x.activity_regularizer or x.metrics for x in layers):
+        return False
+    if any(_declared(layer) is False for layer in layers):
+        return False
+    if _declared(operation):
+        return True
+    return None if all(id(variable) in constants for variable in operation.variables) else False
+
+
+def _declared(layer: keras.Layer) -> bool | None:
+    """`layer.stageable`, unless it was inherited by a subclass that computes something else."""
+    if "stageable" in vars(layer):
+        return layer.stageable
+    for cls in type(layer).__mro__:
+        if "stageable" in vars(cls):
+            # Our base class says False for every layer that is not known to be pure.
+            return layer.stageable or (None if _is_ours(cls) else False)
+        if "call" in vars(cls) and not _is_ours(cls):
+            break
+    return None
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("kerasprefetch.")
+
+
+def graph_is_pure(operation: Any, args: Any, kwargs: Any) -> bool:
+    """Whether a call traces to the same graph in training and out of it, and to a harmless one."""
+    is_layer = isinstance(operation, keras.Layer)
+    modes = [{"training": False}, {"training": True}] if is_layer else [{}]
+    own = {id(variable.value) for variable in getattr(operation, "variables", ())}
+    outlines = []
+    for mode in modes:
+        call = functools.partial(operation, *args, **kwargs | mode)
+        graph = tf.function(lambda call=call: call(), autograph=False).get_concrete_function().graph
+        if getattr(operation, "losses", None) or not own.issuperset(map(id, graph.variables)):
+            return False
+        definition = graph.as_graph_def()
+        bodies = [definition.node, *(function.node_def for function in definition.library.function)]
+        ops = {node.op for body in bodies for node in body}
+        if ops & _PYTHON_OPS or any(map(_compat.is_stateful, ops - _HARMLESS_OPS)):
+            return False
+        outlines.append((sorted(map(_outline, bodies)), list(map(id, graph.external_captures))))
+    return outlines[0] == outlines[-1]
+
+
+def _outline(nodes: Any) -> str:
+    """A graph's ops, wiring and constants, without the names, which differ from trace to trace."""
+    places = {node.name: place for place, node in enumerate(nodes)}
+    lines = []
+    for node in nodes:
+        sources = [name.lstrip("^").partition(":") for name in node.input]
+        attributes = [
+            (key, value.SerializeToString(deterministic=True))
+            for key, value in sorted(node.attr.items())
+            if not (key.startswith("_") or value.HasField("func") or value.list.func)
+        ]
+        lines.append((node.op, [(places.get(name), port) for name, _, port in sources], attributes))
+    return repr(lines)
+
+
+def constants_of(model: keras.Model) -> set[int]:
+    """The ids of the variables all of whose owners are frozen.
+
+    A variable that is merely not trainable may be a counter, a seed or a moving average.
+    """
+    frozen = {id(variable) for variable in model.weights}
+    for layer in _compat.layers_of(model):
+        if layer.trainable:
+            inner = {id(v) for child in _compat.layers_of(layer)[1:] for v in child.variables}
+            frozen -= {id(variable) for variable in layer.variables} - inner
+    return frozen

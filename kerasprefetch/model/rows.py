@@ -1,0 +1,134 @@
+"""Counting, picking and joining the rows of batches: nests of dense, ragged and sparse parts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch import specs
+
+
+def parts_with_rows(batch: Any) -> list[Any]:
+    """The parts of `batch` that have a batch axis."""
+    parts = tf.nest.flatten(batch)
+    return [part for part in parts if not specs.is_none(part) and part.shape.rank != 0]
+
+
+def count(batch: Any) -> tf.Tensor:
+    """The number of rows, as int32."""
+    part = parts_with_rows(batch)[0]
+    return part.nrows(tf.int32) if isinstance(part, tf.RaggedTensor) else tf.shape(part)[0]
+
+
+def take(batch: Any, indices: tf.Tensor, ordered: bool = False) -> Any:
+    """The rows at `indices`, scalars as they are. `ordered` says that sparse parts are sorted."""
+
+    def pick(part: Any) -> Any:
+        if part is None or part.shape.rank == 0:
+            return part
+        if isinstance(part, tf.SparseTensor):
+            return _take_sparse(part if ordered else tf.sparse.reorder(part), indices)
+        return tf.gather(part, indices)
+
+    return tf.nest.map_structure(pick, batch)
+
+
+def _take_sparse(part: tf.SparseTensor, indices: tf.Tensor) -> tf.SparseTensor:
+    row_ids, indices = part.indices[:, 0], tf.cast(indices, tf.int64)
+    entries = tf.ragged.range(*(tf.searchsorted(row_ids, indices, s) for s in ("left", "right")))
+    inner = tf.gather(part.indices, entries.values)[:, 1:]
+    taken = tf.SparseTensor(
+        tf.concat([entries.value_rowids()[:, None], inner], axis=1),
+        tf.gather(part.values, entries.values),
+        tf.concat([tf.shape(indices, tf.int64), part.dense_shape[1:]], axis=0),
+    )
+    taken.set_shape([None, *part.shape[1:]])
+    return taken
+
+
+def open_batch(spec: Any) -> Any:
+    """A nest of specs with the number of rows left open, and `None` for `None`'s spec."""
+    return tf.nest.map_structure(lambda s: None if specs.is_none(s) else _open(s), spec)
+
+
+def spec_of(batch: Any) -> Any:
+    """The specs of a nest of tensors, with the number of rows left open."""
+    return tf.nest.map_structure(
+        lambda part: None if part is None else _open(tf.type_spec_from_value(part)), batch
+    )
+
+
+def widen(spec: Any, other: Any) -> Any:
+    """The nest of specs that covers both, or `spec` if there is none."""
+    try:
+        wide = tf.nest.map_structure(
+            lambda one, two: one and one.most_specific_common_supertype([two]), spec, other
+        )
+    except (TypeError, ValueError):
+        return spec
+    ranks = [[part and part.shape.rank for part in tf.nest.flatten(each)] for each in (spec, wide)]
+    return wide if ranks[0] == ranks[1] else spec
+
+
+def _open(spec: tf.TypeSpec) -> tf.TypeSpec:
+    if not spec.shape.rank:
+        return spec
+    shape = [None, *spec.shape[1:]]
+    if isinstance(spec, tf.RaggedTensorSpec):
+        return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
+    kind = tf.SparseTensorSpec if isinstance(spec, tf.SparseTensorSpec) else tf.TensorSpec
+    return kind(shape, spec.dtype)
+
+
+def empty(spec: Any) -> Any:
+    """A batch of no rows, for a nest of specs."""
+
+    def make(part: Any) -> Any:
+        if specs.is_none(part):
+            return None
+        # Recurrent layers refuse an axis of no steps, even with no rows.
+        shape = [0 if axis == 0 else size or 1 for axis, size in enumerate(part.shape)]
+        if isinstance(part, tf.SparseTensorSpec):
+            indices = tf.zeros([0, len(shape)], tf.int64)
+            return tf.SparseTensor(indices, tf.zeros([0], part.dtype), shape)
+        if not isinstance(part, tf.RaggedTensorSpec):
+            return tf.zeros(shape, part.dtype)
+        values = tf.zeros([0, *shape[part.ragged_rank + 1 :]], part.dtype)
+        splits = [tf.zeros([1], part.row_splits_dtype)] * part.ragged_rank
+        return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
+
+    return tf.nest.map_structure(make, spec)
+
+
+def join(batches: Sequence[Any]) -> Any:
+    """The rows of all `batches`: dense parts as arrays, or ragged if their widths differ."""
+    return tf.nest.map_structure(_join, *batches)
+
+
+def _join(*parts: Any) -> Any:
+    if parts[0] is None:
+        return None
+    if isinstance(parts[0], tf.SparseTensor):
+        return tf.sparse.concat(0, list(parts), expand_nonconcat_dims=True)
+    if isinstance(parts[0], tf.RaggedTensor):
+        return _join_ragged(parts)
+    arrays = [part.numpy() for part in parts]
+    if not parts[0].shape.rank:
+        return np.array(arrays)
+    arrays = [array for array in arrays if len(array)] or arrays[:1]
+    sizes = zip(*(array.shape for array in arrays), strict=True)
+    varying = [axis for axis, size in enumerate(sizes) if axis and len(set(size)) > 1]
+    if not varying:
+        return np.concatenate(arrays)
+    return _join_ragged([tf.RaggedTensor.from_tensor(a, ragged_rank=varying[-1]) for a in arrays])
+
+
+def _join_ragged(parts: Sequence[tf.RaggedTensor]) -> tf.RaggedTensor:
+    # `tf.concat` runs several ops for each part, and there may be thousands.
+    lengths = [
+        np.concatenate([np.diff(splits.numpy()) for splits in axis])
+        for axis in zip(*(part.nested_row_splits for part in parts), strict=True)
+    ]
+    values = _join(*(part.flat_values for part in parts))
+    return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)

@@ -1,0 +1,57 @@
+"""`kp.split_model`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch import _compat_model as _compat
+from kerasprefetch import _validation, specs
+from kerasprefetch.model import functional
+from kerasprefetch.model.core import Model
+from kerasprefetch.model.cut import Cut, has_plain_graph
+
+
+def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
+    """Cuts a model into the largest front that needs no training, and the rest.
+
+    A layer is in the front if all of its inputs are, and it is pure: it draws nothing at random,
+    changes nothing, does the same in training and out of it, and reads no variable but its own
+    frozen weights. A layer may say so itself with the attribute `stageable`; other layers are
+    traced to find out. The layers that give the outputs, and one whose Keras mask would have to
+    cross the cut, stay in the rest.
+
+    Args:
+        model: A functional or sequential model that starts with `keras.Input`. It is unchanged.
+
+    Returns:
+        `(preprocess, rest)`. `preprocess(x)` runs the front, and gives a tensor or a dict of them.
+        `preprocess(x, y, ...)` passes the other arguments through, as `map` and `stage` need.
+        `rest` is a `kp.Model`, not compiled, that shares its layers and weights with `model`.
+
+    Example:
+        >>> model = keras.Sequential([
+        ...     keras.Input((), dtype="string"),
+        ...     kp.layers.Tokenize(),
+        ...     kp.layers.RaggedHashing(1000),
+        ...     kp.layers.EmbeddingBag(1000, 4),
+        ... ])
+        >>> preprocess, rest = kp.split_model(model)
+        >>> ids = preprocess(tf.constant(["to be", "or not to be"]))
+        >>> ids.row_lengths().numpy().tolist(), rest(ids).shape
+        ([2, 4], TensorShape([2, 4]))
+    """
+    if not has_plain_graph(model):
+        expected = "a functional or sequential model that starts with `keras.Input`"
+        raise _validation.bad_argument("model", expected, model)
+    graph = _compat.graph_of(model)
+    cut = Cut(graph, move_frozen=True)
+
+    @tf.autograph.experimental.do_not_convert
+    def preprocess(x: Any, *others: Any) -> Any:
+        return (cut.preprocess(x), *others) if others else cut.preprocess(x)
+
+    tf.function(preprocess).get_concrete_function(specs.spec_of(graph.input))
+    with functional.scope_of(model):
+        return preprocess, cut.rest(Model)
