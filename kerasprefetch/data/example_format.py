@@ -105,7 +105,7 @@ def parse(
                 for key, dtype in stored_dtypes(spec).items()}  # fmt: skip
     for name, part in _parts(spec):
         if name in feature_lists:
-            if isinstance(part, tf.SparseTensorSpec) or not 0 < part.shape.rank or (
+            if isinstance(part, tf.SparseTensorSpec) or not part.shape.rank > 0 or (
                 _last_ragged_axis(part) > 1
             ):  # fmt: skip
                 raise ValueError(
@@ -121,6 +121,19 @@ def parse(
         for name, part in zip(part_names(spec), tf.nest.flatten(spec), strict=True)
     ]
     return tf.nest.pack_sequence_as(spec, batch)
+
+
+def well_formed(records: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
+    """`records`, or an error that names the first that is not a protocol message.
+
+    The parser of `tf.Example` quotes such a record without naming it, and Python cannot show the
+    message unless it is UTF-8. That of `tf.SequenceExample` reads the same framing and names the
+    record. Asked for a feature that none has, it skips all values.
+    """
+    absent = {"kerasprefetch/absent": tf.io.FixedLenFeature([], tf.string, "")}
+    context, _, _ = tf.io.parse_sequence_example(records, absent, example_names=origins)
+    # An op whose outputs go unused would be optimized away, even as a control dependency.
+    return records + context["kerasprefetch/absent"]
 
 
 def parse_features(

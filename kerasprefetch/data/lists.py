@@ -72,6 +72,11 @@ def from_lists(
 
 def _flatten(level: Any) -> tuple[Any, list[np.ndarray]]:
     """The innermost values, and the lengths of the lists at each depth."""
+    # A list that holds itself would fill memory, a level at a time, before the limit was reached.
+    first = level
+    for _ in range(MAX_DEPTH):
+        first = first[0] if isinstance(first, list | tuple) and first else None
+    too_deep = isinstance(first, _ROWS)
     lengths: list[np.ndarray] = []
     while len(level):
         if isinstance(level, np.ndarray) and level.dtype != object:
@@ -87,7 +92,7 @@ def _flatten(level: Any) -> tuple[Any, list[np.ndarray]]:
                 f"`rows` must be nested equally deep everywhere. Received: {stray!r:.80} "
                 f"beside lists, at depth {len(lengths) + 1}"
             )
-        if len(lengths) + 1 == MAX_DEPTH:
+        if too_deep or len(lengths) + 1 == MAX_DEPTH:
             raise ValueError(f"`rows` must be nested at most {MAX_DEPTH} deep.")
         lengths.append(np.fromiter(map(len, level), np.int64, len(level)))
         if kinds == {np.ndarray} and len({(a.dtype, a.shape[1:]) for a in level}) == 1:

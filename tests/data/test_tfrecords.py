@@ -324,6 +324,12 @@ def test_a_corrupt_record_is_named(tmp_path, position):
         list(kp.data.read_tfrecords(path, ID, batch_size=512))
 
 
+def test_a_record_that_is_no_example_is_named(tmp_path):
+    path = foreign(tmp_path / "data", [{"id": [0]}, b"\xff\xfe\x80"])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="data, record 1"):
+        list(kp.data.read_tfrecords(path, ID))
+
+
 def test_damage_to_our_folders_is_named(tmp_path):
     kp.data.write_tfrecords(numbered(8), tmp_path, 2)
     before = kp.data.read_tfrecords(tmp_path)
@@ -343,7 +349,7 @@ def test_damage_to_our_folders_is_named(tmp_path):
 
 
 def test_skipping_loses_only_the_damaged_records_and_counts_them(tmp_path):
-    path = foreign(tmp_path / "data", [b"junk" if i == 7 else {"id": [i]} for i in range(12)])
+    path = foreign(tmp_path / "data", [b"\xff\x80" if i == 7 else {"id": [i]} for i in range(12)])
     offsets = record_offsets(path)
     flip(path, offsets[2] + 14, offsets[4] + 1)
     os.truncate(path, offsets[-1] - 3)

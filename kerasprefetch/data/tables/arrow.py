@@ -132,7 +132,7 @@ def _plain_leaf(kind: pa.DataType, name: str) -> pa.DataType:
         kind
     ):
         return pa.large_binary()
-    if types.is_primitive(kind) and not types.is_interval(kind) or types.is_null(kind):
+    if (types.is_primitive(kind) and not types.is_interval(kind)) or types.is_null(kind):
         return kind
     raise ValueError(
         f'Column "{name}" has the type {kind}, which no tensor can hold. Convert it, or leave it '

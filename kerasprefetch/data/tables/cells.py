@@ -14,7 +14,7 @@ from kerasprefetch.data.tables import arrow
 # A cell is of the first kind that matches it, and is text if none does.
 KINDS = {
     "integer": r"-?(0|[1-9]\d{0,17})|\+(0|[1-9]\d{0,5})",
-    "grouped": r"-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3}){2,}|(\.\d{3})+,\d+)",
+    "grouped": r"-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3}){2,}|([. '\pZ]\d{3})+[.,]\d+)",
     "comma": r"-?\d+,\d+",
     "code": r"\+?\d+([,| ]+\d+)*",
     "float": r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?|(?i:inf))",

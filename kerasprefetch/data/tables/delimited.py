@@ -18,7 +18,7 @@ class DelimitedReader:
         self._file = files.TextFile(path, encoding)
         self.layout = layout.work_out(path, self._sample(options.skip_lines), options, wanted)
         self._may_unquote = options.quoted is None and self.layout.delimiter == "\t"
-        self._quoting_error: ValueError | None = None
+        self._fault_if_quoted: tuple[int, str] | None = None
 
         header = self.layout.header
         if options.names and len(options.names) != self.layout.width:
@@ -27,10 +27,7 @@ class DelimitedReader:
             )
         given = options.names or header or [""] * self.layout.width
         present = [name.strip() or names.unnamed(i) for i, name in enumerate(given)]
-        # Delimiters at the end of the header make no columns, unless a row puts something there.
-        while header and not options.names and len(present) > 1 and not header[len(present) - 1]:
-            present.pop()
-        self._width = len(present)
+        del present[self.layout.width :]
         hint = " No header was found: give the columns `names`, or header=True."
         self._positions = names.select(present, wanted, path, "" if any(given) else hint)
         self.keys = list(self._positions)
@@ -69,7 +66,7 @@ class DelimitedReader:
         return files.Chunk(arrays, lambda row: f"{self.path}, line {lines[row]}")
 
     def _rows(self) -> Iterator[layout.Row]:
-        width, header = self._width, self.layout.header
+        width, header = self.layout.width, self.layout.header
         line = first = self.layout.first_line
         with self._file.open() as text:
             reader = self.layout.reader(itertools.islice(text, first - 1, None))
@@ -85,41 +82,50 @@ class DelimitedReader:
                         if row == [""] and width > 1:
                             continue
                         self._check_unusual(start, row, line - start)
-                    if self._quoting_error and any(map(_QUOTED_WITH_ESCAPES.fullmatch, row)):
-                        raise self._quoting_error
+                    if self._fault_if_quoted and any(map(_QUOTED_WITH_ESCAPES.fullmatch, row)):
+                        raise ValueError(self._fault_if_quoted[1])
                     yield start, row
             except layout.csv.Error as error:
-                if "limit" in str(error):
-                    self._fail_on_quotes(line, f"a cell is over {layout.MAX_CELL} characters long")
-                if "NUL" in str(error):
+                if "NUL" in str(error):  # Python 3.10 refuses it.
                     raise ValueError(f"{self.path}, line {line}: has a NUL character.") from None
-                self._fail_on_quotes(line, "a quote that opens a cell does not close it")
+                fault = "a quote that opens a cell does not close it"
+                if "limit" in str(error):
+                    fault = f"a cell is over {layout.MAX_CELL} characters long"
+                self._fail(line, f"{fault}. If quotes are ordinary text here, give quoted=False.")
 
     def _check_unusual(self, line: int, row: list[str], spans: int) -> None:
-        width, where = self._width, f"{self.path}, line {line}"
-        if len(row) < width or not layout.is_blank(["", "", *row[width:]]):
-            cause = f"expected {width} cells but found {len(row)}, in {row!r:.200}"
-            if self.layout.quoted and self._may_unquote:
-                self._fail_on_quotes(line, cause)
-            raise ValueError(
-                f"{where}: {cause}. A cell that holds the delimiter {self.layout.delimiter!r} or "
-                "a line break must be in quotes. See also `delimiter`, `header` and `skip_lines`."
+        width = self.layout.width
+        if len(row) < width or any(cell.strip() for cell in row[width:]):
+            self._fail(
+                line,
+                f"expected {width} cells but found {len(row)}, in {row!r:.200}. A cell that holds "
+                f"the delimiter {self.layout.delimiter!r} or a line break must be in quotes. See "
+                "also `delimiter`, `header`, `skip_lines` and `quoted`.",
             )
         if row == self.layout.header and width > 1:
-            raise ValueError(f"{where}: the header is repeated. Give joined files as a list.")
-        # Two stray quotes would make one cell of the whole rows between them.
+            raise ValueError(
+                f"{self.path}, line {line}: the header is repeated. Give joined files as a list."
+            )
         if spans > 1 and self._may_unquote and width > 1:
-            parts = re.split(r"\r\n?|\n", "\t".join(row))
-            if all(part.count("\t") == len(row) - 1 for part in parts if part):
-                self._fail_on_quotes(line, "a quoted cell takes in whole rows")
+            self._check_swallowed_rows(line, row)
 
-    def _fail_on_quotes(self, line: int, cause: str) -> NoReturn:
-        error = ValueError(
-            f"{self.path}, line {line}: {cause}. If quotes are ordinary text in this file, give "
-            "quoted=False."
-        )
+    def _check_swallowed_rows(self, line: int, row: list[str]) -> None:
+        """Two stray quotes would make one cell of the whole rows between them."""
+        parts = [part.split("\t") for part in re.split(r"[\r\n]+", "\t".join(row))]
+        if len(parts) < 2 or any(len(part) != len(row) for part in parts):
+            return
+        others = [i for i, cell in enumerate(row) if "\t" not in cell]
+        numeric = [{layout.is_number(part[i]) for part in parts} for i in others]
+        if {True, False} in numeric:
+            return
+        cause = "a quoted cell seems to take in whole rows. Give quoted=False or quoted=True."
+        self._fail(line, cause, try_unquoted=len(parts) > 2 or {True} in numeric)
+
+    def _fail(self, line: int, cause: str, try_unquoted: bool = True) -> NoReturn:
+        message = f"{self.path}, line {line}: {cause}"
         # Many programs write tab-separated files with no quoting at all.
-        if self._may_unquote and self.layout.quoted:
-            self.layout.quoted, self._quoting_error = False, error
+        if try_unquoted and self._may_unquote and self.layout.quoted:
+            self.layout.quoted, self._fault_if_quoted = False, (line, message)
             raise files.Reread
-        raise error from None
+        # Of two readings that both fail, the one that got further is the likelier.
+        raise ValueError(max((line, message), self._fault_if_quoted or (0, ""))[1]) from None

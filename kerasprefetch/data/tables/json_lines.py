@@ -113,7 +113,8 @@ def _array(values: list[Any], name: str, locate: arrow.Locator) -> pa.Array:
             unsound = middle
     raise ValueError(
         f'{locate(sound)}: column "{name}" has {values[sound]!r:.60}, which does not fit one type '
-        f'with the other values. To read them all as text, give types={{"{name}": tf.string}}.'
+        f"with the values before it, such as {values[max(sound - 1, 0)]!r:.60}. "
+        f'To read them all as text, give types={{"{name}": tf.string}}.'
     )
 
 

@@ -68,6 +68,10 @@ class Layout:
         )
 
 
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
 def is_blank(row: list[str]) -> bool:
     # A lone empty cell was written as "", so it is an empty text.
     return row != [""] and not any(cell.strip(" \t\r\n\x1a\xa0") for cell in row)
@@ -96,7 +100,11 @@ def work_out(path: str, lines: list[str], options: Options, wanted: names.Wanted
     if position is None:
         return dataclasses.replace(layout, width=len(options.names or rows[0][1]), first_line=first)
     line, header = rows[position]
-    return dataclasses.replace(layout, header=header, width=len(header), first_line=line)
+    width = len(header)
+    # Delimiters at the end of the header make no columns, unless a row puts something there.
+    while width > 1 and not any("".join(row[width - 1 : width]) for _, row in rows[position:]):
+        width -= 1
+    return dataclasses.replace(layout, header=header, width=width, first_line=line)
 
 
 def _trial(
@@ -137,7 +145,8 @@ def _merit(layout: Layout, rows: list[Row], expected: set[str], usual: str) -> t
     named = max((len(expected & set(map(names.fold, row))) for _, row in rows[:30]), default=0)
     share = _usual_width(rows)[1]
     lone_name = rows and len(rows[0][1]) == 1 and _USUAL_NAME.fullmatch(names.fold(rows[0][1][0]))
-    splits = layout.width > 1 and share >= 0.4 and not lone_name
+    one_column = lone_name and not (len(rows) > 1 and _evidence(rows[1:]) > 0)
+    splits = layout.width > 1 and share >= 0.4 and not one_column
     # Prose has commas, so at a tie a rarer delimiter is the more telling.
     return named, share * splits, splits and layout.delimiter in "\t;", layout.delimiter == usual
 
@@ -150,7 +159,7 @@ def _header_position(
         return None
     folded = [{names.fold(cell) for cell in row} for _, row in rows[:30]]
     # A title has too few cells, or has one and is padded with empty ones.
-    is_title = [len(row) < width or sum(map(bool, row)) == 1 < width for _, row in rows]
+    is_title = [len(row) < width or (width > 1 and not any(row[1:])) for _, row in rows]
     titles = len(list(itertools.takewhile(bool, is_title[:30])))
     starts = [*range(min(titles + 1, len(folded)))][::-1]
     for position in starts:
@@ -158,21 +167,24 @@ def _header_position(
             return position
     if options.names and not options.header:
         return None
-    if titles < len(rows) and titles and _evidence(rows[titles:]) > 0:
+    after_titles = _evidence(rows[titles:]) if 0 < titles < len(rows) else -1
+    if after_titles > 0 or (after_titles == 0 and options.header):
         return titles
     for position, found in enumerate(folded):
         # Titles that are as wide as the table can be told only by the header that follows them.
         if len(expected) > 1 and expected <= found and _evidence(rows[position:]) > 0:
             return position
     evidence = _evidence(rows)
-    if options.header or evidence > 0:
+    if options.header or (evidence > 0 and after_titles < 0):
         return 0
     if evidence < 0:
         return None
-    line, row = rows[0]
+    line, row = rows[titles if after_titles == 0 else 0]
     question = f"{path}, line {line}: cannot tell whether {row!r:.100} is a header."
-    if not all(_NAME.fullmatch(cell.strip()) for cell in row if cell):
-        raise ValueError(f"{question} Say so with header=True or header=False.")
+    if titles or not all(_NAME.fullmatch(cell.strip()) for cell in row if cell):
+        raise ValueError(
+            f"{question} Give header=True or header=False, and `skip_lines` if need be."
+        )
     warnings.warn(f"{question} It is taken for one; if it is not, give header=False.", stacklevel=1)
     return 0
 
@@ -181,21 +193,20 @@ def _evidence(rows: list[Row]) -> int:
     """1 if the first row looks like a header, -1 if it looks like the others, else 0."""
     top = [cell.strip() for cell in rows[0][1]]
     body = [[cell.strip() for cell in row] for _, row in rows[1:] if len(row) == len(top)]
+    body = [row for row in body if row != top or len(top) == 1]
     strong = weak = 0
     for position, cell in enumerate(top):
         below = [row[position] for row in body if row[position]]
-        numeric = bool(below) and all(_NUMBER.fullmatch(value) for value in below)
+        numeric = bool(below) and all(map(is_number, below))
         if not cell:
             continue
-        if _NUMBER.fullmatch(cell) or below.count(cell) * 4 > len(below):
+        if is_number(cell) or below.count(cell) * 4 > len(below):
             strong -= 1
-        elif numeric or _USUAL_NAME.fullmatch(names.fold(cell)) and len(cell.split()) < 3:
+        elif numeric or (_USUAL_NAME.fullmatch(names.fold(cell)) and len(cell.split()) < 3):
             strong += 1
         elif cell in below or len(cell.split()) > 3 or cell.endswith((".", "!")):
             weak -= 1
-        elif len(below) > 3 and _NAME.fullmatch(cell) and all(" " in value for value in below):
-            weak += 1
-        elif len(below) > 9 and len(set(below)) * 3 < len(below) and _NAME.fullmatch(cell):
+        elif (len(below) > 3 and _NAME.fullmatch(cell) and all(" " in value for value in below)) or (len(below) > 9 and len(set(below)) * 3 < len(below) and _NAME.fullmatch(cell)):
             weak += 1
     score = 2 * strong + weak
     return (score > 0) - (score < 0)

@@ -36,6 +36,8 @@ class Parser:
     validate: bool = False
 
     def parse(self, records: tf.Tensor, origins: tf.Tensor) -> Any:
+        if self.validate:
+            records = example_format.well_formed(records, origins)
         batch = {}
         if tf.nest.flatten(self.spec):
             batch = example_format.parse(

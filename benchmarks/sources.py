@@ -1,0 +1,173 @@
+"""The sources, each beside what a user would otherwise write.
+
+    python -m benchmarks.sources --data-dir DIR [--only lists tables records memory]
+
+DIR holds `imdb/train.jsonl.gz`, `goemotions/train.tsv` and `ud_en_ewt/train.conllu.gz`.
+"""
+
+import argparse
+import concurrent.futures
+import gzip
+import json
+import multiprocessing
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tensorflow as tf
+
+import kerasprefetch as kp
+from benchmarks.batching import FEATURES, read_sentences
+
+BATCH_SIZE = 256
+
+
+def race(title, runs, rounds=3):
+    """Prints each run's median time, and how many times faster it is than the first."""
+    times = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    print(title)
+    for name, seconds in medians.items():
+        print(f"  {name:<46}{seconds:>8.3f} s {next(iter(medians.values())) / seconds:>6.1f}x")
+
+
+def epoch(dataset):
+    """A function that takes every batch in a graph, as `fit` does."""
+
+    @tf.function
+    def drain(iterator):
+        batches = 0
+        for _ in iterator:
+            batches += 1
+        return batches
+
+    return lambda: drain(iter(dataset))
+
+
+def reviews(path):
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        for row in map(json.loads, lines):
+            yield {"text": row["text"], "label": row["label"]}
+
+
+def lists(data_dir, scratch):
+    rows = [row["text"].split() for row in reviews(data_dir / "imdb" / "train.jsonl.gz")][:2000]
+    for kind, values in [("words", rows), ("integers", [list(map(len, row)) for row in rows])]:
+        runs = {
+            "tf.ragged.constant": lambda values=values: tf.ragged.constant(values),
+            "from_lists": lambda values=values: kp.data.from_lists(values),
+        }
+        race(f"2,000 reviews as lists of {kind}", runs)
+
+
+def tables(data_dir, scratch):
+    path = data_dir / "imdb" / "train.jsonl.gz"
+    text = tf.TensorSpec([], tf.string)
+    generated = tf.data.Dataset.from_generator(
+        lambda: reviews(path), output_signature={"text": text, "label": text}
+    )
+
+    def read(**options):
+        return kp.data.read_table(path, ["text", "label"], batch_size=BATCH_SIZE, **options)
+
+    runs = {
+        "from_generator over json.loads": epoch(generated.batch(BATCH_SIZE)),
+        "read_table: the call, which checks the file": read,
+        "read_table: an epoch": epoch(read()),
+        "read_table: an epoch, stream=True": epoch(read(stream=True)),
+    }
+    race("25,000 IMDB reviews, gzipped JSON Lines", runs)
+
+    path = data_dir / "goemotions" / "train.tsv"
+    stock = tf.data.experimental.CsvDataset(str(path), [tf.string] * 3, field_delim="\t")
+    streamed = kp.data.read_table(path, batch_size=BATCH_SIZE, stream=True)
+    runs = {
+        "CsvDataset": epoch(stock.batch(BATCH_SIZE)),
+        "read_table: an epoch": epoch(kp.data.read_table(path, batch_size=BATCH_SIZE)),
+        "read_table: an epoch, stream=True": epoch(streamed),
+    }
+    race("43,410 GoEmotions comments, TSV", runs)
+
+
+def records(data_dir, scratch):
+    sentences = read_sentences(data_dir)
+
+    def write_one_by_one():
+        with tf.io.TFRecordWriter(str(scratch / "stock.tfrecord")) as writer:
+            for row in sentences.as_numpy_iterator():
+                example = tf.train.Example()
+                features = example.features.feature
+                features["id"].bytes_list.value.append(row["id"])
+                for name in ("length", "tokens", "tags"):
+                    features[name].int64_list.value.extend(row[name].reshape(-1).tolist())
+                writer.write(example.SerializeToString())
+
+    runs = {
+        "a loop over TFRecordWriter": write_one_by_one,
+        "write_tfrecords": lambda: kp.data.write_tfrecords(sentences, scratch / "once", 4),
+    }
+    race(f"Writing {len(sentences):,} EWT sentences", runs)
+
+    folder = scratch / "records"
+    count = kp.data.write_tfrecords(sentences.repeat(4), folder, 4, progress=False)
+    raw = tf.data.TFRecordDataset(sorted(map(str, folder.glob("*.tfrecord")))).shuffle(4096)
+    single = raw.map(lambda r: tf.io.parse_single_example(r, FEATURES), tf.data.AUTOTUNE)
+    ragged = FEATURES | {name: tf.io.RaggedFeature(tf.int64) for name in ("tokens", "tags")}
+    whole = raw.batch(BATCH_SIZE).map(lambda r: tf.io.parse_example(r, ragged), tf.data.AUTOTUNE)
+    options = {"batch_size": BATCH_SIZE, "shuffle_buffer": 4096}
+    runs = {
+        "parse_single_example, ragged_batch": epoch(single.ragged_batch(BATCH_SIZE)),
+        "batch, parse_example": epoch(whole),
+        "read_tfrecords": epoch(kp.data.read_tfrecords(folder, **options)),
+        "read_tfrecords, with a spec to check": epoch(
+            kp.data.read_tfrecords(folder, sentences.element_spec, **options)
+        ),
+    }
+    race(f"Reading {count:,} shuffled EWT sentences", runs)
+
+
+def peak_megabytes(path):
+    """The peak resident memory of this process, which runs on Linux, after one epoch."""
+    epoch(kp.data.read_table(path, batch_size=BATCH_SIZE))()
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def memory(data_dir, scratch):
+    print("Peak memory of a new process, TensorFlow included")
+    table = pa.Table.from_pylist(list(reviews(data_dir / "imdb" / "train.jsonl.gz")))
+    lines = "".join(json.dumps(row) + "\n" for row in table.to_pylist())
+    for copies in (2, 20):
+        with open(scratch / "reviews.jsonl", "w", encoding="utf-8") as file:
+            file.writelines([lines] * copies)
+        pq.write_table(
+            pa.concat_tables([table] * copies), scratch / "reviews.parquet", compression="none"
+        )
+        for path in sorted(scratch.glob("reviews.*")):
+            context = multiprocessing.get_context("spawn")
+            with concurrent.futures.ProcessPoolExecutor(1, context) as process:
+                peak = process.submit(peak_megabytes, path).result()
+            print(f"  {f'{path.name}, {path.stat().st_size / 2**20:.0f} MB':<46}{peak:>8.0f} MB")
+
+
+def main():
+    parts = {part.__name__: part for part in (lists, tables, records, memory)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.only:
+            parts[name](arguments.data_dir, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Reads every source on a real cluster, and records the ids that arrive.
+
+`python -m tests.data.source_cluster FOLDER`, in a network that has loopback alone, starts two
+training workers. The first also hosts a dispatcher and two data workers.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+ROWS = 20
+DEADLINE = 120
+
+
+def start_workers(folder):
+    set_flags, up_and_running = 0x8914, 0x41
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, set_flags, struct.pack("16sH14x", b"lo", up_and_running))
+    cluster = {"worker": ["localhost:20000", "localhost:20001"]}
+    workers = []
+    for index in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        command = [sys.executable, "-m", "tests.data.source_cluster", folder, str(index)]
+        workers.append(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}))
+    return any([worker.wait() for worker in workers])  # noqa: C419
+
+
+def sources(folder):
+    import kerasprefetch as kp
+    from tests.data import tiny_tfds
+
+    builder = tiny_tfds.TinySentences(data_dir=folder / "tfds")
+    table = {"id": list(range(ROWS)), "tokens": [[i] * (i % 3) for i in range(ROWS)]}
+    shuffled = {"batch_size": 6, "shuffle_buffer": 8}
+    return {
+        "one shard": kp.data.read_tfrecords(folder / "1", **shuffled),
+        "many shards": kp.data.read_tfrecords(folder / "18", **shuffled),
+        "table": kp.data.read_table(folder / "table.csv", batch_size=6),
+        "streamed table": kp.data.read_table(folder / "table.csv", batch_size=6, stream=True),
+        "arrow": kp.data.from_arrow(table).apply(kp.data.ragged_batch(6)),
+        "tfds": kp.data.from_tfds(builder, "train", shuffle_files=True).apply(
+            kp.data.ragged_batch(6)
+        ),
+    }
+
+
+def work(folder, index):
+    signal.alarm(DEADLINE)
+    import tensorflow as tf
+
+    def ids(batches):
+        return [int(i) for batch in batches for i in batch["id"].numpy()]
+
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    datasets = sources(folder)
+    seen = {"training": {}, "service": {}}
+    for name, dataset in datasets.items():
+        distributed = strategy.experimental_distribute_dataset(dataset)
+        seen["training"][name] = [ids(distributed), ids(distributed)]
+    if index == 0:
+        service = tf.data.experimental.service
+        dispatcher = service.DispatchServer()
+        config = service.WorkerConfig(dispatcher.target.split("://")[1])
+        _workers = [service.WorkerServer(config) for _ in range(2)]
+        del datasets["streamed table"]
+        for name, dataset in datasets.items():
+            remote = service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
+            seen["service"][name] = ids(dataset.apply(remote))
+    (folder / f"seen-{index}.json").write_text(json.dumps(seen))
+    # A worker that left early would take the other one down with it.
+    strategy.reduce("SUM", strategy.run(lambda: tf.constant(1.0)), axis=None)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 2:
+        sys.exit(start_workers(sys.argv[1]))
+    work(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,82 @@
+import datetime
+import decimal
+
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kerasprefetch as kp
+from tests.data.source_helpers import columns, elements
+
+
+@given(
+    rows=st.lists(st.lists(st.lists(st.binary(max_size=2), max_size=3), max_size=3), max_size=8),
+    cut=st.integers(0, 8),
+    batch_size=st.integers(1, 4),
+)
+def test_sliced_and_chunked_lists_keep_their_rows(rows, cut, batch_size):
+    array = pa.array([[[b"cut off"]], *rows], pa.list_(pa.list_(pa.binary())))[1:]
+    table = pa.table({"x": pa.chunked_array([array[:cut], array[cut:]])})
+    dataset = kp.data.from_arrow(table, batch_size=batch_size)
+    assert columns(dataset) == {"x": rows}
+    assert dataset.cardinality() == -(-len(rows) // batch_size)
+
+
+def test_every_kind_of_column():
+    table = pa.table(
+        {
+            "small": pa.array([1, 2], pa.int8()),
+            "flag": [True, False],
+            "class": pa.array(["b", "a"]).dictionary_encode(),
+            "day": [datetime.date(1970, 1, 3), datetime.date(1970, 1, 1)],
+            "point": pa.array([[1, 2], [3, 4]], pa.list_(pa.float32(), 2)),
+            "points": pa.array([[[1, 2]], []], pa.large_list(pa.list_(pa.int64(), 2))),
+            "spans": [[{"start": 1, "tags": ["x"]}], []],
+            "counts": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int64())),
+            "never": [[], []],
+        }
+    )
+    dataset = kp.data.from_arrow(table)
+    assert elements(dataset)[0] == {
+        "small": 1,
+        "flag": True,
+        "class": b"b",
+        "day": 2,
+        "point": [1, 2],
+        "points": [[1, 2]],
+        "spans": {"start": [1], "tags": [[b"x"]]},
+        "counts": {"key": [b"k"], "value": [1]},
+        "never": [],
+    }
+    spec = kp.data.from_arrow(table, batch_size=2).element_spec
+    assert spec["small"] == tf.TensorSpec([None], tf.int8)
+    assert spec["point"] == tf.TensorSpec([None, 2], tf.float32)
+    assert spec["points"] == tf.RaggedTensorSpec([None, None, 2], tf.int64, 1)
+
+
+def test_nulls_take_a_default_or_are_named():
+    table = pa.table({"N": [1, None], "ids": [None, [1]], "deep": [[], [1, None]]})
+    filled = kp.data.from_arrow(table, ["n", "ids"], defaults={"n": 0, "ids": []})
+    assert elements(filled) == [{"n": 1, "ids": []}, {"n": 0, "ids": [1]}]
+    with pytest.raises(ValueError, match='row 1: column "N" has no value'):
+        kp.data.from_arrow(table)
+    with pytest.raises(ValueError, match='row 1: column "deep" has a null inside'):
+        kp.data.from_arrow(table, ["deep"])
+    with pytest.raises(ValueError, match="`defaults` must be a value of type int64"):
+        kp.data.from_arrow(table, ["N"], defaults={"N": "none"})
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "complaint"),
+    [
+        (3, {}, "`table` must be"),
+        ({"a": [1]}, {"columns": ["b"]}, 'no column "b". Its columns are: "a"'),
+        ({"a": [1]}, {"batch_size": 0}, "batch_size"),
+        ({"a": [decimal.Decimal("1.5")]}, {}, '"a" has the type decimal'),
+    ],
+)
+def test_bad_arguments_are_refused(table, options, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        kp.data.from_arrow(table, **options)

@@ -1,0 +1,66 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+import kerasprefetch as kp
+from kerasprefetch.data import _source
+from tests.data.source_cluster import DEADLINE, ROWS
+
+SOURCES = ["one shard", "many shards", "table", "arrow", "tfds"]
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    pytest.importorskip("tensorflow_datasets")
+    from tests.data import tiny_tfds
+
+    # TensorFlow's servers listen on every interface, so they get a network of their own.
+    isolated = ["unshare", "-rn"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], timeout=30).returncode:
+        pytest.skip("needs `unshare -rn`")
+    folder = tmp_path_factory.mktemp("sources")
+    rows = tf.data.Dataset.range(ROWS).map(lambda i: {"id": i, "tokens": tf.range(i % 3)})
+    for num_shards in (1, 18):
+        kp.data.write_tfrecords(rows, folder / str(num_shards), num_shards)
+    (folder / "table.csv").write_text("id\n" + "".join(f"{i}\n" for i in range(ROWS)))
+    tiny_tfds.prepared(folder / "tfds")
+    command = [*isolated, sys.executable, "-m", "tests.data.source_cluster", str(folder)]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=DEADLINE + 20)
+    results = sorted(folder.glob("seen-*.json"))
+    assert len(results) == 2, done.stderr[-4000:]
+    return [json.loads(result.read_text()) for result in results]
+
+
+@pytest.mark.parametrize("source", [*SOURCES, "streamed table"])
+def test_training_workers_share_every_epoch_exactly(seen, source):
+    for first, second in zip(*(worker["training"][source] for worker in seen), strict=True):
+        assert first
+        assert second
+        assert sorted(first + second) == list(range(ROWS))
+
+
+@pytest.mark.parametrize("source", ["one shard", "many shards"])
+def test_shared_epochs_are_still_shuffled_anew(seen, source):
+    first, second = seen[0]["training"][source]
+    assert first != second
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_service_delivers_each_row_once(seen, source):
+    assert sorted(seen[0]["service"][source]) == list(range(ROWS))
+
+
+def test_a_declared_cardinality_survives_transforms_and_asserts_nothing():
+    dataset = _source.with_cardinality(tf.data.Dataset.range(3).filter(lambda _: True), 5)
+    assert dataset.batch(2).cardinality() == 3
+    assert list(dataset.as_numpy_iterator()) == [0, 1, 2]
+
+
+def test_a_lone_process_draws_its_own_seed():
+    assert len({_source.agreed_seed(None) for _ in range(3)}) == 3
