@@ -103,7 +103,27 @@ def light_unbatch(dataset: tf.data.Dataset, claimed_size: int | None) -> tf.data
     encode, _ = _trace(lambda batch: tuple(structure.to_batched_tensor_list(spec, batch)), spec)
     row_spec = tf.nest.map_structure(lambda part: part._unbatch(), spec)
     claimed = tuple(
-        tf.TensorSpec(tf.TensorShape([claimed_size]).concatenate(row.shape), row.dtype)
+        # A ragged row travels as a variant of unknown shape, which would hide the claim.
+        tf.TensorSpec([claimed_size, *(row.shape if row.shape.rank else [])], row.dtype)
         for row in structure.get_flat_tensor_specs(row_spec)
     )
     return _OpDataset(tf.raw_ops.UnbatchDataset, _map(dataset, encode, claimed), row_spec)
+
+
+def mark_last(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Pairs each element with whether it is the last, by looking one ahead.
+
+    Each element is doubled, so that `a b c` can be batched as `ab bc c`. `Dataset.window` would
+    lose either the cardinality or the means to checkpoint.
+    """
+    box_spec = tf.OptionalSpec(dataset.element_spec)
+
+    def twice(element: Any) -> tf.Tensor:
+        box = tf.experimental.Optional.from_value(element)
+        return tf.stack(structure.to_tensor_list(box_spec, box) * 2)
+
+    def first(window: tf.Tensor) -> Any:
+        box = structure.from_compatible_tensor_list(box_spec, [window[0]])
+        return box.get_value(), tf.shape(window)[0] == 1
+
+    return light_map(light_unbatch(light_map(dataset, twice), 2).skip(1).batch(2), first)

@@ -161,9 +161,12 @@ def _measurer(
     spec: Any, length: lengths.Length, batched: bool
 ) -> Callable[[Any], tuple[np.ndarray, int]] | None:
     """A function from a batch or an element to its rows' lengths and their padded width."""
-    place = lengths.locate(spec, None if callable(length) else length, batched)
-    if place is None and not callable(length):
-        return None
+    place = None
+    if not callable(length):
+        if batched and (length is not None or not lengths.locate(spec, None, batched)):
+            spec = elements.map_parts(_open_width, spec)
+        if not (place := lengths.locate(spec, length, batched)):
+            return None
 
     def measure(item: Any) -> tuple[np.ndarray, int]:
         if callable(length):
@@ -184,6 +187,14 @@ def _measurer(
         return sizes, int(sizes.max(initial=0))
 
     return measure
+
+
+def _open_width(spec: Any) -> Any:
+    """Takes ids or tokens of a fixed width for rows that were padded to it."""
+    tokens = isinstance(spec, tf.TensorSpec) and (spec.dtype.is_integer or spec.dtype == tf.string)
+    if tokens and spec.shape.rank > 1 and not elements.variable_axes(spec, 1):
+        return tf.TensorSpec([None, None, *spec.shape[2:]], spec.dtype)
+    return spec
 
 
 def _shape(part: Any) -> Any:

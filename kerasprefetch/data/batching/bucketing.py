@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from kerasprefetch import _compat_batching as _compat
 from kerasprefetch import _validation
+from kerasprefetch.data import _source
 from kerasprefetch.data.batching import columns, elements, lengths, padding, plans, pool
 
 # Enough rows to hide the cost of a step of the pool, and few enough to look ahead by.
@@ -33,7 +34,7 @@ def bucket_by_length(
     Without `boundaries` it sorts a pool of elements by length, cuts the pool into batches and
     shuffles those; at most one batch an epoch is short. With or without them, the number of
     batches does not depend on the order of the input, so a plain `keras.Model` trains on whole
-    epochs. Shuffle the elements first if batches should hold other elements in each epoch.
+    epochs. Elements are mixed only within a pool, so shuffle a large sorted input first.
 
     Args:
         batch_size: The number of elements in a batch. With `boundaries` it may be a list with one
@@ -199,11 +200,8 @@ class _Regroup:
         chunks = columns.chunks(self.name, dataset, self.length, batched, chunk_size)
         if self.with_positions:
             chunks = _compat.light_scan(chunks, tf.constant(0, tf.int64), _add_positions)
-        mix = (self.seed or 0) % 2**63 if self.shuffle else None
-        batches = pool.regroup(chunks, self.plan, self.pool_size, mix, self._count(dataset))
-        if self.shuffle:
-            # The pool mixes alike in every epoch; this is what makes the epochs differ.
-            batches = batches.shuffle(min(max(self.pool_size, 16), 2**16), self.seed)
+        seed = _source.agreed_seed(self.seed) if self.shuffle else None
+        batches = pool.regroup(chunks, self.plan, self.pool_size, seed, self._count(dataset))
 
         def finish(batch_columns: Any) -> Any:
             batch = columns.join(spec, batch_columns, batched)

@@ -1,7 +1,7 @@
 """Collects chunks of rows in a pool, and cuts each full pool into batches, all in the graph.
 
-No second source (`zip`, `concatenate`) may join the pipeline here: the tf.data service would give
-it to one worker alone, and tf.distribute would stop sharding by file.
+The end of the input is found by looking ahead. A sentinel from `concatenate` would reach only one
+worker of the tf.data service, and the others would lose their last pool.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def regroup(
         chunks: Tuples of columns. The first holds the lengths, and is left out of the result.
         plan: How to cut a pool.
         pool_size: How many batches' worth of rows to collect before cutting.
-        seed: Mixes rows of equal length and a pool's batches. `None` leaves them in order.
+        seed: Mixes rows of equal length and a pool's batches, anew each epoch. `None` leaves them in order.
         count: The cardinality to report, negative if `chunks` has none, or `None` if it cannot
             be told from that of `chunks`.
     """
@@ -34,29 +34,30 @@ def regroup(
     flat_specs = chunks.element_spec
     capacity = min(pool_size * plan.batch_weight, tf.int64.max)
 
-    def cut(piles: Any, last: tf.Tensor, step: tf.Tensor) -> Any:
+    def cut(piles: Any, last: tf.Tensor, draw: tf.Tensor | None) -> Any:
         pool = _unflatten(list(map(_concat, piles, flat_specs)), ranks)
-        key = None if seed is None else tf.stack([tf.constant(seed, tf.int64), step])
+        key = None if draw is None else tf.stack([draw, 0])
         batches, waiting = plan.cut(pool[0], last, key)
         if key is not None:
-            draws = tf.random.stateless_uniform([batches.nrows()], ~key)
-            batches = tf.gather(batches, tf.argsort(draws))
+            ranking = tf.random.stateless_uniform([batches.nrows()], key + 1)
+            batches = tf.gather(batches, tf.argsort(ranking))
         kept = _flatten([tf.gather(column, waiting) for column in pool])
         leaving = _flatten([tf.gather(column, batches.values) for column in pool[1:]])
         piles = tuple(map(_push, map(_new_pile, flat_specs), kept))
         return piles, plan.weigh(kept[0]), leaving, batches.row_lengths()
 
     def add(state: Any, item: Any) -> Any:
-        (piles, weight, step), (chunk, last) = state, item
+        piles, weight = state
+        (chunk, last), draw = (item, None) if seed is None else item
         piles, weight = tuple(map(_push, piles, chunk)), weight + plan.weigh(chunk[0])
         piles, weight, leaving, sizes = tf.cond(
             last | (weight >= capacity),
-            lambda: cut(piles, last, step),
+            lambda: cut(piles, last, draw),
             lambda: (piles, weight, tuple(map(_no_rows, flat_specs[1:])), _no_rows(flat_specs[0])),
         )
         for tensor, spec in zip(leaving, flat_specs[1:], strict=True):
             tensor.set_shape([None, *spec.shape[1:]])
-        return (piles, weight, step + 1), (leaving, sizes)
+        return (piles, weight), (leaving, sizes)
 
     def group(item: Any) -> Any:
         leaving, sizes = item
@@ -64,25 +65,18 @@ def regroup(
         columns = _unflatten(leaving, ranks[1:])
         return tuple(tf.RaggedTensor.from_row_splits(c, splits, validate=False) for c in columns)
 
-    zero = tf.constant(0, tf.int64)
-    start = (tuple(map(_new_pile, flat_specs)), zero, zero)
-    groups = _compat.light_map(_compat.light_scan(_mark_last(chunks), start, add), group)
+    items = _compat.mark_last(chunks)
+    if seed is not None:
+        # Not `shuffle`: it opens its input late, which a checkpoint before the first batch misses.
+        draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
+        items = tf.data.Dataset.zip(items, draws)
+    start = (tuple(map(_new_pile, flat_specs)), tf.constant(0, tf.int64))
+    groups = _compat.light_map(_compat.light_scan(items, start, add), group)
     if count is None:
         return _compat.light_unbatch(groups, None)
     # Claim too many batches, and let `take` lower the cardinality to the true one.
     # `assert_cardinality` would fail on a tf.data service worker, which sees only its own share.
     return _compat.light_unbatch(groups, _MOST_BATCHES_A_CHUNK).take(tf.maximum(count, -1))
-
-
-def _mark_last(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Pairs each element with whether it is the last, by looking one ahead."""
-
-    def first(window: tf.data.Dataset) -> Any:
-        return window.take(1).get_single_element().get_value(), window.cardinality() == 1
-
-    # In a box, all of an element's tensors share one window.
-    boxes = _compat.light_map(dataset, tf.experimental.Optional.from_value)
-    return _compat.light_map(boxes.window(2, shift=1), first)
 
 
 def _flatten(columns: Sequence[Column]) -> tuple[tf.Tensor, ...]:
