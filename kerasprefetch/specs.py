@@ -1,14 +1,17 @@
 """TypeSpecs of nests; ragged and sparse values to plain tensors and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+
+from kerasprefetch import _conversion, _validation
 
 
 def is_none(part: Any) -> bool:
     """Whether `part` is `None`, or the spec that tf.data gives to `None`."""
-    return part is None or (isinstance(part, tf.TypeSpec) and part.value_type is type(None))
+    return part is None or isinstance(part, tf.NoneTensorSpec)
 
 
 def flatten(nest: Any) -> list[Any]:
@@ -23,3 +26,98 @@ def unflatten(spec: Any, tensors: Sequence[tf.Tensor]) -> Any:
     present = [part for part in parts if not is_none(part)]
     values = iter(tf.nest.pack_sequence_as(present, list(tensors), expand_composites=True))
     return tf.nest.pack_sequence_as(spec, [None if is_none(p) else next(values) for p in parts])
+
+
+def spec_of(value: Any) -> Any:
+    """The TypeSpecs of a value, a dataset or a model, with the batch and the lengths left open.
+
+    | given | spec |
+    |---|---|
+    | dense tensor or array | its first axis is open, the others stay |
+    | `RaggedTensor` | its first axis and its ragged axes are open |
+    | `SparseTensor` | every axis is open |
+    | nested lists of scalars | one tensor, ragged from the second axis on (at most 16 axes) |
+    | `tf.data.Dataset` | its elements', with the first axis open |
+    | Keras model | its inputs', as declared, with the first axis open |
+    | `TypeSpec` | itself |
+
+    Args:
+        value: Any of the above, or a nest (dicts, tuples, lists) of them and of `None`.
+
+    Returns:
+        The same nest, of `TensorSpec`, `RaggedTensorSpec` and `SparseTensorSpec`.
+
+    >>> kp.spec_of({"ids": [[1, 2], [3]]})
+    {'ids': RaggedTensorSpec(TensorShape([None, None]), tf.int32, 1, tf.int64)}
+    """
+    if value is None or isinstance(value, tf.TypeSpec):
+        return value
+    if _conversion.is_plain_data(value):
+        return _conversion.spec_of_lists(value)
+    if isinstance(value, Mapping):
+        return {key: spec_of(part) for key, part in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*map(spec_of, value))
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(spec_of, value))
+    if isinstance(value, tf.data.Dataset):
+        return tf.nest.map_structure(_open_batch, value.element_spec)
+    if isinstance(value, tf.SparseTensor):
+        rank = value.shape.rank
+        return tf.SparseTensorSpec(None if rank is None else [None] * rank, value.dtype)
+    if isinstance(value, (tf.Tensor, tf.RaggedTensor)):
+        return _open_batch(tf.type_spec_from_value(value))
+    if isinstance(value, np.ndarray):
+        dtype = tf.string if value.dtype.kind in "OSU" else value.dtype
+        return _open_batch(tf.TensorSpec(value.shape, dtype))
+    if hasattr(value, "ragged") and hasattr(value, "sparse"):
+        return _spec_of_keras_tensor(value)
+    if hasattr(value, "layers") and hasattr(value, "built"):
+        return _spec_of_model(value)
+    if hasattr(value, "shape") and hasattr(value, "assign"):
+        return _open_batch(tf.TensorSpec(value.shape, value.dtype))
+    expected = "a tensor, an array, nested lists, a dataset, a model or a nest of them"
+    raise _validation.bad_argument("value", expected, value)
+
+
+def _open_batch(spec: Any) -> Any:
+    plain = isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec))
+    if not plain or not spec.shape.rank:
+        return spec
+    shape = [None, *spec.shape[1:]]
+    if isinstance(spec, tf.RaggedTensorSpec):
+        return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
+    return type(spec)(shape, spec.dtype)
+
+
+def _spec_of_keras_tensor(tensor: Any) -> tf.TypeSpec:
+    shape = tensor.shape
+    if tensor.sparse:
+        return _open_batch(tf.SparseTensorSpec(shape, tensor.dtype))
+    if tensor.ragged and len(shape) > 1:
+        ragged_rank = max([1, *(axis for axis, size in enumerate(shape) if size is None)])
+        return _open_batch(tf.RaggedTensorSpec(shape, tensor.dtype, ragged_rank))
+    return _open_batch(tf.TensorSpec(shape, tensor.dtype))
+
+
+def declared_inputs(model: Any) -> Any:
+    """The nest of `keras.Input`s of a functional or sequential model, else `None`."""
+    flat = getattr(model, "inputs", None)
+    if not isinstance(flat, list) or not flat:
+        return None
+    # `input` keeps the nest, but for a sequential model it is what an outer model fed to it.
+    nest = getattr(model, "input", None)
+    own = {id(part) for part in tf.nest.flatten(nest)} == {id(part) for part in flat}
+    return nest if own and (len(flat) > 1 or isinstance(nest, Mapping)) else flat[0]
+
+
+def _spec_of_model(model: Any) -> Any:
+    inputs = declared_inputs(model)
+    if inputs is None:
+        inputs = getattr(model, "call_spec", None)
+    if inputs is None:
+        raise ValueError(
+            f'Model "{model.name}" does not declare its inputs. Start it with a `keras.Input`, '
+            "or derive it from `kp.Model` and call it once."
+        )
+    return spec_of(inputs)

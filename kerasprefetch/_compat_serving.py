@@ -1,0 +1,24 @@
+"""Private TensorFlow and Keras names that tracing and export rely on."""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def copy_keras_mask(source: Any, target: Any) -> Any:
+    """`target`, with the Keras mask of `source` if it has one."""
+    mask = getattr(source, "_keras_mask", None)
+    if mask is not None:
+        target._keras_mask = mask
+    return target
+
+
+def owner_of(handle: tf.Tensor) -> Any:
+    """The variable or lookup table behind a tensor that a function captured, else `None`."""
+    reference = getattr(handle, "_parent_trackable", None)
+    return None if reference is None else reference()
+
+
+def all_layers(layer: Any) -> list[Any]:
+    """A Keras layer and every layer inside it."""
+    return layer._flatten_layers()
