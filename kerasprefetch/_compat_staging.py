@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 from tensorflow.python.data.util import structure
 
 to_tensor_list = structure.to_tensor_list
@@ -18,6 +19,20 @@ def flat_structure(element_spec: Any) -> dict[str, Any]:
         "output_types": structure.get_flat_tensor_types(element_spec),
         "output_shapes": structure.get_flat_tensor_shapes(element_spec),
     }
+
+
+class ElementFunction:
+    """`fn`, traced on the elements of `dataset` just as `Dataset.map` would trace it."""
+
+    def __init__(self, fn: Any, dataset: tf.data.Dataset) -> None:
+        traced = StructuredFunctionWrapper(fn, "cached_map()", dataset=dataset)
+        self._input_spec = dataset.element_spec
+        self.output_spec = traced.output_structure
+        self.concrete = traced.function
+
+    def __call__(self, element: Any) -> Any:
+        tensors = self.concrete(*to_tensor_list(self._input_spec, element))
+        return structure.from_compatible_tensor_list(self.output_spec, tensors)
 
 
 class DatasetView(tf.data.Dataset):

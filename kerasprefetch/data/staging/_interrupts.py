@@ -1,5 +1,6 @@
 """Noticing Ctrl-C while the main thread is inside TensorFlow, where Python cannot raise it."""
 
+import atexit
 import contextlib
 import functools
 import signal
@@ -16,6 +17,8 @@ def _wakeup_pair() -> tuple[socket.socket, socket.socket]:
     pair = socket.socketpair()
     for end in pair:
         end.setblocking(False)
+        atexit.register(end.close)
+    atexit.register(signal.set_wakeup_fd, -1)
     return pair
 
 
@@ -32,7 +35,7 @@ def watch() -> None:
 def last_seen() -> float:
     """The `time.monotonic` at which a call last found a Ctrl-C that raises `KeyboardInterrupt`."""
     global _last_seen
-    with contextlib.suppress(BlockingIOError):
+    with contextlib.suppress(OSError):
         signals = _wakeup_pair()[0].recv(1 << 16)
         raises = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if raises and signal.SIGINT in signals:

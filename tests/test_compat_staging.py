@@ -1,0 +1,68 @@
+"""What staging, placement and caching rely on in TensorFlow's private names."""
+
+import gc
+
+import pytest
+import tensorflow as tf
+
+from kerasprefetch import _compat_staging as _compat
+from tests.data.staging_helpers import integers, listed, mixed, plain
+
+Dataset = tf.data.Dataset
+
+
+def test_a_view_reads_unboxed_tensors_as_the_original_elements():
+    source = Dataset.range(2).map(mixed)
+    unboxed = _compat.unbox(source)
+    assert tf.variant in _compat.flat_structure(source.element_spec)["output_types"]
+    assert tf.variant not in _compat.flat_structure(unboxed.element_spec)["output_types"]
+    view = _compat.DatasetView(unboxed, element_spec=_compat.unboxed_spec(source.element_spec))
+    assert listed(view) == listed(_compat.HostStringIterator(view)) == listed(source)
+
+
+def test_an_element_function_is_traced_as_map_traces_it():
+    def fn(i, j):
+        return [mixed(i + j), 1]
+
+    source = Dataset.zip(Dataset.range(1, 2), Dataset.range(2, 3))
+    function = _compat.ElementFunction(fn, source)
+    assert function.output_spec == source.map(fn).element_spec
+    assert [plain(function(next(iter(source))))] == listed(source.map(fn))
+
+
+def test_a_generated_dataset_finishes_each_deleted_iterator():
+    finished = tf.Variable(0)
+    functions = [
+        tf.function(function, autograph=False).get_concrete_function(tf.constant(0))
+        for function in (lambda n: n + 1, lambda n: [n * 2], lambda n: finished.assign_add(n))
+    ]
+    dataset = _compat.GeneratedDataset(tf.constant(4), *functions, tf.TensorSpec([], tf.int32))
+    assert integers(dataset.take(2)) == [10, 10]
+    assert int(finished) == 5
+
+
+def test_a_python_iterator_serves_graphs_from_its_dataset():
+    class Sevens(_compat.PythonIterator):
+        def next_in_python(self):
+            return 7
+
+        def as_dataset(self):
+            return Dataset.range(2)
+
+    iterator = Sevens(tf.TensorSpec([], tf.int64))
+    step = tf.function(lambda iterator: next(iterator))
+    assert isinstance(iterator, tf.data.Iterator)
+    assert [next(iterator), int(step(iterator)), int(step(iterator))] == [7, 0, 1]
+
+
+def test_a_graph_raises_every_kind_of_error_from_a_slot():
+    fail = tf.function(_compat.ErrorSlot.raise_from)
+    for kind in (getattr(tf.errors, name) for name in dir(tf.errors) if name.endswith("Error")):
+        if kind in tf.errors.OpError.__subclasses__() and kind is not tf.errors.OutOfRangeError:
+            slot = _compat.ErrorSlot(kind(None, None, 'a "é"\n\\'))
+            path = slot.path
+            with pytest.raises(kind, match=r'a "é"\n\\'):
+                fail(tf.constant(path))
+    del slot
+    gc.collect()
+    assert not tf.io.gfile.exists(f"{path}/ERROR")
