@@ -55,7 +55,8 @@ def work(folder, index):
     import tensorflow as tf
 
     def ids(batches):
-        return [int(i) for batch in batches for i in batch["id"].numpy()]
+        parts = (strategy.experimental_local_results(batch["id"]) for batch in batches)
+        return [int(i) for local in parts for i in tf.concat(local, 0).numpy()]
 
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     datasets = sources(folder)

@@ -194,15 +194,17 @@ def test_shuffling_is_seeded_whole_and_new_each_epoch(tmp_path):
     assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(60))
 
 
-def test_an_iterator_resumes_at_any_step(tmp_path):
-    kp.data.write_tfrecords(numbered(14), tmp_path / "records", 3)
-    dataset = kp.data.read_tfrecords(tmp_path / "records", batch_size=4, shuffle_buffer=3, seed=1)
+@pytest.mark.parametrize("spec", [None, {"id": tf.TensorSpec([], tf.int32)}])
+def test_an_iterator_resumes_at_any_step(tmp_path, spec):
+    folder = tmp_path / "records"
+    kp.data.write_tfrecords(numbered(60), folder, 3)
+    dataset = kp.data.read_tfrecords(folder, spec, batch_size=4, shuffle_buffer=3, seed=1)
     options = tf.data.Options()
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.FAIL
     iterator = iter(dataset.with_options(options))
     checkpoint = tf.train.Checkpoint(iterator=iterator)
     saved, seen = [], []
-    for step in range(4):
+    for step in range(15):
         saved.append(checkpoint.write(str(tmp_path / str(step))))
         seen.append(plain(next(iterator)))
     for step, prefix in enumerate(saved):
@@ -463,7 +465,7 @@ def test_what_cannot_be_read_is_refused_at_once(tmp_path):
         kp.data.read_tfrecords(path, ID, batch_size=0)
     description = tmp_path / sidecar.NAME
     description.write_text(json.dumps({"format": sidecar.FORMAT, "version": 2}))
-    with pytest.raises(ValueError, match="version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
         kp.data.read_tfrecords(tmp_path)
     description.write_text("{")
     with pytest.raises(ValueError, match="damaged"):

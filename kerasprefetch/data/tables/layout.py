@@ -206,7 +206,9 @@ def _evidence(rows: list[Row]) -> int:
             strong += 1
         elif cell in below or len(cell.split()) > 3 or cell.endswith((".", "!")):
             weak -= 1
-        elif (len(below) > 3 and _NAME.fullmatch(cell) and all(" " in value for value in below)) or (len(below) > 9 and len(set(below)) * 3 < len(below) and _NAME.fullmatch(cell)):
-            weak += 1
+        elif _NAME.fullmatch(cell):
+            prose = len(below) > 3 and all(" " in value for value in below)
+            categories = len(below) > 9 and len(set(below)) * 3 < len(below)
+            weak += prose or categories
     score = 2 * strong + weak
     return (score > 0) - (score < 0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from kerasprefetch.data.tfrecords import files
+from kerasprefetch.data.tfrecords import files, stream
 
 _HEADER = 12
 _FRAMING = 16
@@ -26,12 +26,12 @@ class Damage(NamedTuple):
 
 
 def survey(
-    span: files.Span, parse: Callable[[tf.Tensor], object]
-) -> tuple[list[files.Span], list[Damage]]:
+    span: stream.Span, parse: Callable[[tf.Tensor], object]
+) -> tuple[list[stream.Span], list[Damage]]:
     """Reads a file through, and gives its runs of sound records and what lies between them."""
     if not tf.io.gfile.exists(span.path):
         return [], [Damage(span.path, 0, span.records, "missing file")]
-    sound: list[files.Span] = []
+    sound: list[stream.Span] = []
     damage: list[Damage] = []
     position, offset = 0, 0
     while True:
@@ -62,11 +62,11 @@ def survey(
     return [run for run in sound if run.records], damage
 
 
-def _run(span: files.Span, first: int, stop: int, offset: int) -> files.Span:
+def _run(span: stream.Span, first: int, stop: int, offset: int) -> stream.Span:
     return dataclasses.replace(span, records=stop - first, first=first, offset=offset)
 
 
-def _records(span: files.Span, parse: Callable[[tf.Tensor], object]) -> Iterator[tuple[int, bool]]:
+def _records(span: stream.Span, parse: Callable[[tf.Tensor], object]) -> Iterator[tuple[int, bool]]:
     """The stored size of each record up to the first damage, and whether it parses."""
 
     def parses(records: tf.Tensor) -> bool:
@@ -82,9 +82,9 @@ def _records(span: files.Span, parse: Callable[[tf.Tensor], object]) -> Iterator
             yield length + _FRAMING, all_parse or parses(batch[index : index + 1])
 
 
-def _ends_at(span: files.Span, offset: int) -> bool:
+def _ends_at(span: stream.Span, offset: int) -> bool:
     try:
-        return not list(files.raw_records(span.path, span.compression, offset).take(1))
+        return not list(dataclasses.replace(span, records=1, offset=offset).read())
     except tf.errors.OpError:
         return False
 

@@ -9,7 +9,7 @@ from google.protobuf import message
 
 from kerasprefetch import _validation, specs
 from kerasprefetch.data import example_format
-from kerasprefetch.data.tfrecords import files
+from kerasprefetch.data.tfrecords import stream
 
 # How much of other people's files is looked at for the names of their features.
 _SAMPLE_FILES = 16
@@ -108,7 +108,7 @@ def _fits(partition: Any, parsed: Mapping[str, Any], counts: tf.Tensor) -> tuple
     return tf.equal(largest, counts), size
 
 
-def for_spec(spec: Any, spans: Sequence[files.Span]) -> Parser:
+def for_spec(spec: Any, spans: Sequence[stream.Span]) -> Parser:
     """A parser for the user's `spec`, once the records are seen to have its features."""
     stock = {}
     if isinstance(spec, Mapping):
@@ -170,7 +170,7 @@ def _is_optional(feature: Any) -> bool:
     return isinstance(feature, tf.io.VarLenFeature) or getattr(feature, "allow_missing", False)
 
 
-def _sample(spans: Sequence[files.Span]) -> Iterator[Any]:
+def _sample(spans: Sequence[stream.Span]) -> Iterator[Any]:
     """The first records of some files, as `SequenceExample`, whose context is an `Example`."""
     present = (span for span in spans[:_SAMPLE_FILES] if tf.io.gfile.exists(span.path))
     for span in present:

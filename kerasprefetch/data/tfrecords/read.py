@@ -6,9 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch import _compat_batching as _compat
 from kerasprefetch import _validation
 from kerasprefetch.data import _source
-from kerasprefetch.data.tfrecords import damage, files, parser
+from kerasprefetch.data.tfrecords import damage, files, parser, stream
 
 _ROWS_PARSED_AT_ONCE = 256
 _BYTES_PARSED_AT_ONCE = 2**20
@@ -76,7 +77,7 @@ def read_tfrecords(
 
 @tf.autograph.experimental.do_not_convert
 def _pipeline(
-    spans: list[files.Span],
+    spans: list[stream.Span],
     reader: parser.Parser,
     record_size: int,
     batch_size: int | None,
@@ -84,30 +85,41 @@ def _pipeline(
     seed: int | None,
 ) -> tf.data.Dataset:
     seed = _source.agreed_seed(seed) if shuffle_buffer else None
-    records = files.stream(spans, record_size, seed)
+    counted = all(span.records >= 0 for span in spans)
+    # Records of our own that pass their checksum are sure to parse, so need not carry an origin.
+    trusted = counted and not reader.validate
+
+    def parse(batch: Any) -> Any:
+        if trusted:
+            return reader.parse(batch, tf.fill(tf.shape(batch), ""))
+        return reader.parse(batch[0], stream.origin_names(spans, batch[1]))
+
+    if trusted:
+        records = stream.counted_records(spans, seed)
+    else:
+        records = stream.located_records(spans, record_size, seed)
     if shuffle_buffer:
         records = records.shuffle(shuffle_buffer, seed)
     at_once = max(1, min(_ROWS_PARSED_AT_ONCE, _BYTES_PARSED_AT_ONCE // record_size))
-    dataset = records.batch(batch_size or (1 if reader.pads else at_once)).map(
-        lambda records, origins: reader.parse(records, files.origin_names(spans, origins)),
-        num_parallel_calls=2,
-    )
+    # Reading and parsing take about equally long, and the buffer lets them overlap.
+    batches = records.batch(batch_size or (1 if reader.pads else at_once)).prefetch(2)
+    dataset = _compat.light_map(batches, parse)
     if batch_size is None:
         dataset = reader.rows(dataset)
-    if all(span.records >= 0 for span in spans):
+    if counted:
         total = sum(span.records for span in spans)
         dataset = _source.with_cardinality(dataset, -(-total // (batch_size or 1)))
     return _source.shard_by_element(dataset)
 
 
-def _record_size(spans: list[files.Span]) -> int:
+def _record_size(spans: list[stream.Span]) -> int:
     sizes = [len(record.numpy()) for record in spans[0].until_damage().take(4)]
     return max([1, *sizes])
 
 
 def _sound_spans(
-    spans: list[files.Span], reader: parser.Parser
-) -> tuple[list[files.Span], list[damage.Damage]]:
+    spans: list[stream.Span], reader: parser.Parser
+) -> tuple[list[stream.Span], list[damage.Damage]]:
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def parse(records: tf.Tensor) -> Any:
         return reader.parse(records, tf.fill(tf.shape(records), ""))
