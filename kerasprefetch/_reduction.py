@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _compat_model as _compat
+from kerasprefetch._ops import replicas
 from kerasprefetch._ops.labels import align
 
 
@@ -61,10 +62,9 @@ def reduce(share: Share, reduction: str) -> tf.Tensor:
 
 def sum_over_replicas(value: tf.Tensor) -> tf.Tensor:
     """The sum of a count over the replicas of the running step."""
-    context = tf.distribute.get_replica_context()
-    if context is None or context.num_replicas_in_sync == 1:
+    if replicas.count() == 1:
         return value
-    return tf.stop_gradient(context.all_reduce("SUM", tf.stop_gradient(value)))
+    return tf.stop_gradient(replicas.add([tf.stop_gradient(value)])[0])
 
 
 def _cast(nest: Any, dtype: str) -> Any:

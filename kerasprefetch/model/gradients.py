@@ -6,19 +6,19 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _compat_model as _compat
+from kerasprefetch._ops import replicas
 
 
 def apply(optimizer: keras.Optimizer, gradients: list[Any], variables: list[Any]) -> None:
     """Updates `variables` by the sum of `gradients` over the replicas."""
-    context = tf.distribute.get_replica_context()
-    if context.num_replicas_in_sync == 1:
+    if replicas.count() == 1:
         if not _merges_repeats(optimizer):
             gradients = [_merge_repeats(gradient) for gradient in gradients]
         optimizer.apply(gradients, variables)
         return
     # Keras would clip each replica's gradient before the sum, and TensorFlow would pad the
     # shorter workers' slices with row 0, which moves that row under momentum.
-    gradients = _sum_over_replicas(context, gradients)
+    gradients = _sum_over_replicas(gradients)
     with _compat.gradients_already_summed(optimizer):
         optimizer.apply(gradients, variables)
 
@@ -36,16 +36,13 @@ def _merge_repeats(gradient: Any) -> Any:
     return tf.IndexedSlices(values, ids, gradient.dense_shape)
 
 
-def _sum_over_replicas(context: tf.distribute.ReplicaContext, gradients: list[Any]) -> list[Any]:
+def _sum_over_replicas(gradients: list[Any]) -> list[Any]:
     dense = [gradient for gradient in gradients if isinstance(gradient, tf.Tensor)]
-    sums = iter(context.all_reduce("SUM", dense) if dense else ())
+    sums = iter(replicas.add(dense))
 
     def total(gradient: Any) -> Any:
         if not isinstance(gradient, tf.IndexedSlices):
             return None if gradient is None else next(sums)
-        own = _merge_repeats(gradient)
-        values, ids = context.all_gather([own.values, own.indices], axis=0)
-        values = tf.ensure_shape(values, own.values.shape)
-        return _merge_repeats(tf.IndexedSlices(values, ids, gradient.dense_shape))
+        return _merge_repeats(replicas.join_slices(_merge_repeats(gradient)))
 
     return [total(gradient) for gradient in gradients]

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _reduction, losses
-from kerasprefetch._ops import labels
+from kerasprefetch._ops import labels, replicas
 from kerasprefetch.model import eager
 
 
@@ -62,8 +62,7 @@ class LossTracker(keras.metrics.Mean):
         if loss is not recorded:
             rest = tf.reduce_mean(loss if recorded is None else loss - recorded)
             size = tf.cast(rows(), rest.dtype)
-            replicas = tf.distribute.get_strategy().num_replicas_in_sync
-            self.rest.add(tf.math.multiply_no_nan(rest * replicas, size), size)
+            self.rest.add(tf.math.multiply_no_nan(rest * replicas.count(), size), size)
 
     def result(self) -> tf.Tensor:
         parts = [term.mean.result() * term.weight for term in self._terms()]

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import specs
+from kerasprefetch._ops import replicas
 from kerasprefetch.model.cluster import Cluster
 from kerasprefetch.model.feed import Feed, fetch
 
@@ -49,8 +50,7 @@ class Steps:
         in_graph = not (self._model.run_eagerly or feed.distributed or self.kind == "predict")
         if in_graph and (self._model.steps_per_execution > 1 or feed.votes):
             begin()
-            done, result = self._loop(feed.iterator, tf.constant(limit))
-            return int(done), result
+            return self._run_in_graph(feed, limit)
         result = None
         for done in range(limit):
             tensors = feed.next()
@@ -60,6 +60,18 @@ class Steps:
                 begin()
             result = self.step(*tensors)
         return limit, result
+
+    def _run_in_graph(self, feed: Feed, limit: int) -> tuple[int, Any]:
+        # Within one call, a collective between workers cannot change its shape, as slices do.
+        at_once = 1 if feed.votes else limit
+        done, result = 0, None
+        while done < limit:
+            count, logs = self._loop(feed.iterator, tf.constant(at_once))
+            if ran := int(count):
+                done, result = done + ran, logs
+            if ran < at_once:
+                break
+        return done, result
 
     @functools.cached_property
     def step(self) -> Callable[..., Any]:
@@ -95,32 +107,44 @@ class Steps:
         if self.kind == "predict" or self._cluster.num_replicas == 1:
             return result
         # Callbacks must decide alike on every worker.
-        logs = tf.nest.map_structure(lambda value: tf.cast(value, tf.float32), result)
-        return tf.distribute.get_replica_context().all_reduce("MEAN", logs)
+        sums = replicas.add([tf.cast(value, tf.float32) for value in tf.nest.flatten(result)])
+        return tf.nest.pack_sequence_as(result, [total / replicas.count() for total in sums])
 
     @functools.cached_property
     def _loop(self) -> Callable[..., Any]:
-        step: Any = self.step
+        return tf.function(self._many, autograph=False)
 
-        def no_logs(spec: tf.Tensor) -> tf.Tensor:
-            return tf.zeros([size or 0 for size in spec.shape], spec.dtype)
+    def _many(self, iterator: Any, limit: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        # Collectives cannot be traced ahead and then called in a loop. So the logs are known only
+        # once the loop has been traced, and it carries them in a box.
+        traced: list[Any] = []
 
-        @tf.function(autograph=False)
-        def loop(iterator: Any, limit: tf.Tensor) -> Any:
-            def body(done: tf.Tensor, _: tf.Tensor, logs: Any) -> Any:
-                spec, _, votes = self.signature
-                more, tensors = fetch(iterator, spec, self._cluster, votes)
-                logs = tf.cond(more, lambda: step(*tensors()), lambda: logs)
-                return done + tf.cast(more, tf.int32), more, logs
+        def boxed_step(tensors: Any) -> tf.Tensor:
+            step = self.step if self._model.jit_compile else self._on_all_replicas
+            traced.append(tf.nest.map_structure(tf.convert_to_tensor, step(*tensors)))
+            # A box cannot be empty.
+            return tf.raw_ops.OptionalFromValue(components=[limit, *tf.nest.flatten(traced[-1])])
 
-            scalar = tf.TensorShape([])
-            done, _, logs = tf.while_loop(
-                lambda done, more, _: more & (done < limit),
-                body,
-                (0, True, tf.nest.map_structure(no_logs, step.structured_outputs)),
-                shape_invariants=(scalar, scalar, step.output_shapes),
-                parallel_iterations=1,
+        def body(done: tf.Tensor, _: tf.Tensor, box: tf.Tensor) -> Any:
+            more, tensors = fetch(
+                iterator, self.signature.spec, self._cluster, self.signature.votes
             )
-            return done, logs
+            box = tf.cond(more, lambda: boxed_step(tensors()), lambda: box)
+            return done + tf.cast(more, tf.int32), more, box
 
-        return loop
+        done, _, box = tf.while_loop(
+            lambda done, more, _: more & (done < limit),
+            body,
+            (0, True, tf.raw_ops.OptionalNone()),
+            parallel_iterations=1,
+        )
+        parts = [limit, *tf.nest.flatten(traced[-1])]
+        types, shapes = [part.dtype for part in parts], [part.shape for part in parts]
+        _, *logs = tf.cond(
+            done > 0,
+            lambda: tf.raw_ops.OptionalGetValue(
+                optional=box, output_types=types, output_shapes=shapes
+            ),
+            lambda: [tf.zeros([], dtype) for dtype in types],
+        )
+        return done, tf.nest.pack_sequence_as(traced[-1], logs)

@@ -1,0 +1,57 @@
+"""Exchanging tensors between the replicas of a running step."""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+
+def count() -> int:
+    """How many replicas run this step. Outside a step, one."""
+    context = tf.distribute.get_replica_context()
+    return 1 if context is None else context.num_replicas_in_sync
+
+
+def add(values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """The sum of each of `values` over the replicas."""
+    if count() == 1 or not values:
+        return list(values)
+    if _share_one_host():
+        return _combine(tf.add_n, values)
+    return tf.distribute.get_replica_context().all_reduce("SUM", list(values))
+
+
+def join_slices(slices: tf.IndexedSlices) -> tf.IndexedSlices:
+    """The slices of all replicas, one after another."""
+    values, ids = slices.values, slices.indices
+    # A collective could not change its shape from one turn of a loop to the next.
+    if isinstance(tf.distribute.get_strategy(), tf.distribute.MirroredStrategy):
+        values, ids = _combine(lambda parts: tf.concat(parts, 0), [values, ids])
+        return tf.IndexedSlices(values, ids, slices.dense_shape)
+
+    # Gathering crashes the process if every replica has nothing, so each sends one slice more.
+    values = tf.pad(values, [[0, 1]] + [[0, 0]] * (values.shape.rank - 1))
+    ids = tf.pad(ids, [[0, 1]], constant_values=-1)
+    values, ids = tf.distribute.get_replica_context().all_gather([values, ids], axis=0)
+    real = tf.where(tf.ensure_shape(ids, [None]) >= 0)[:, 0]
+    values = tf.ensure_shape(tf.gather(values, real), [None, *slices.values.shape[1:]])
+    return tf.IndexedSlices(values, tf.gather(ids, real), slices.dense_shape)
+
+
+def _share_one_host() -> bool:
+    # Collectives gain nothing there, and after one failed step they refuse to run ever again.
+    strategy = tf.distribute.get_strategy()
+    return isinstance(strategy, tf.distribute.MirroredStrategy) and all(
+        tf.DeviceSpec.from_string(device).device_type == "CPU"
+        for device in strategy.extended.worker_devices
+    )
+
+
+def _combine(
+    combine: Callable[[Sequence[tf.Tensor]], tf.Tensor], values: Sequence[tf.Tensor]
+) -> list[tf.Tensor]:
+    def merge(strategy: tf.distribute.Strategy, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        parts = map(strategy.experimental_local_results, values)
+        # A tensor that all replicas hold in common arrives once.
+        return [combine(each * (strategy.num_replicas_in_sync // len(each))) for each in parts]
+
+    return tf.distribute.get_replica_context().merge_call(merge, args=(list(values),))

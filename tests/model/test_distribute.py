@@ -1,0 +1,130 @@
+import functools
+import pickle
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import kerasprefetch as kp
+from tests import loopback
+from tests.model import scenarios, toys, workers
+from tests.model.toys import IDS, TAGS
+
+# One group, so that a parallel run starts the workers once.
+pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("distribute")]
+every_scenario = pytest.mark.parametrize("scenario", scenarios.ALL, ids=lambda s: s.__name__)
+
+
+@functools.cache
+def on_one_device(scenario):
+    return scenario(tf.distribute.get_strategy())
+
+
+def assert_close(found, expected):
+    close = functools.partial(np.testing.assert_allclose, atol=1e-4)
+    tf.nest.map_structure(close, found, expected)
+
+
+@pytest.fixture(scope="module")
+def mirrored():
+    return tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
+
+
+@every_scenario
+def test_two_replicas_equal_one_device(scenario, mirrored):
+    assert_close(scenario(mirrored), on_one_device(scenario))
+
+
+def test_three_replicas_on_single_batches_and_compiled_outside_the_scope():
+    def train(strategy):
+        with strategy.scope():
+            model, optimizer = toys.tagger(), keras.optimizers.Adagrad(0.5)
+        model.compile(optimizer, toys.logits_loss())
+        losses = [model.train_on_batch(IDS[:rows], TAGS[:rows]) for rows in (9, 2)]
+        return losses, model.get_weights(), model.predict_on_batch(IDS).values.numpy()
+
+    three = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"])
+    assert_close(train(three), train(tf.distribute.get_strategy()))
+
+
+def test_the_rest_of_a_split_model_trains_on_a_distributed_dataset(mirrored):
+    def train(strategy):
+        with strategy.scope():
+            model = toys.classifier()
+            preprocess, rest = kp.split_model(model)
+            rest.compile(kp.optimizers.RowwiseAdagrad(0.1), toys.logits_loss())
+            data = toys.texts().apply(kp.data.stage(preprocess))
+            rest.fit(strategy.experimental_distribute_dataset(data), verbose=0)
+        return model.get_weights()
+
+    assert_close(train(mirrored), train(tf.distribute.get_strategy()))
+
+
+def test_a_dataset_placed_on_a_device_trains(mirrored):
+    with mirrored.scope():
+        model = toys.tagger()
+        model.compile(loss=toys.logits_loss())
+    placed = toys.sentences().apply(kp.data.prefetch_to_device("CPU:1"))
+    assert model.evaluate(placed, verbose=0) == pytest.approx(model.evaluate(IDS, TAGS, verbose=0))
+
+
+def test_training_goes_on_after_a_failed_step(mirrored):
+    with mirrored.scope():
+        model = toys.tagger()
+        model.compile(loss=toys.logits_loss())
+    with pytest.raises(tf.errors.InvalidArgumentError, match="differ in length"):
+        model.fit([[1], [2, 3]], [[0], [0]], verbose=0)
+    assert model.fit(IDS, TAGS, verbose=0).history["loss"][0] > 0
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    loopback.run([sys.executable, "-m", "tests.model.workers", folder], timeout=500)
+    return folder
+
+
+def results(folder, job="first"):
+    return [pickle.loads((folder / f"{job}{index}.pickle").read_bytes()) for index in range(2)]
+
+
+@every_scenario
+def test_two_workers_equal_one_device(scenario, folder):
+    for found in results(folder):
+        assert_close(found[scenario.__name__], on_one_device(scenario))
+
+
+@pytest.mark.parametrize(
+    "data", ["shuffled differently", "by file", "uneven", "uneven, in a loop", "from a function"]
+)
+def test_workers_train_on_each_row_once_an_epoch(data, folder):
+    for found in results(folder):
+        assert found["sharding"][data] == ([2] * workers.ROWS, False)
+
+
+def test_workers_survive_a_batch_with_no_token(folder):
+    assert results(folder)[0]["sharding"]["empty rows"] == ([0] * workers.ROWS, False)
+
+
+def test_workers_that_wrongly_read_different_rows_are_warned(folder):
+    assert [found["sharding"]["forgot to say so"][1] for found in results(folder)] == [True, True]
+
+
+def test_the_bytes_on_the_wire_do_not_follow_the_table(folder):
+    small, large = results(folder)[0]["bytes"]
+    assert 0 < large < 2 * small < 2**20 * 3 * 4
+
+
+def test_a_job_that_lost_a_worker_resumes_with_table_and_optimizer_state(folder, tmp_path):
+    _, unbroken = workers.resumable(tf.distribute.get_strategy(), tmp_path / "backup")
+    for found in results(folder, "restart"):
+        assert found["epochs"] == [2]
+        assert_close(found["weights"], unbroken["weights"])
+
+
+def test_the_chief_alone_exports(folder):
+    assert not (folder / "export1").exists()
+    served = tf.saved_model.load(str(folder / "export0")).serve(toys.ragged([[3]], tf.int64))
+    assert_close(served.values[0].numpy(), results(folder, "restart")[1]["weights"][0][3])

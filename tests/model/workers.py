@@ -1,0 +1,171 @@
+"""Two real workers on loopback: `python -m tests.model.workers FOLDER`, through `tests.loopback`.
+
+The first job runs every scenario, and then loses a worker in the middle of an epoch. The second
+job is its restart. Each worker pickles its results into the folder.
+"""
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+DEADLINE = 240
+ROWS = 61
+
+
+def launch(folder, job, ports):
+    cluster = {"worker": [f"localhost:{port}" for port in ports]}
+    workers = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.model.workers", folder, job],
+            env=os.environ
+            | {
+                "TF_CONFIG": json.dumps(
+                    {"cluster": cluster, "task": {"type": "worker", "index": i}}
+                )
+            },
+        )
+        for i in range(2)
+    ]
+    end = time.monotonic() + DEADLINE
+    # As a cluster manager would, end the job when one of its workers has failed.
+    while time.monotonic() < end:
+        statuses = [worker.poll() for worker in workers]
+        if any(statuses) or None not in statuses:
+            break
+        time.sleep(0.1)
+    for worker in workers:
+        worker.kill()
+        worker.wait()
+    return statuses
+
+
+def times_seen(strategy, data, **options):
+    """How often `fit` trained on each row. Row `i` holds the id `i`, once or more."""
+    import keras
+    import tensorflow as tf
+
+    import kerasprefetch as kp
+
+    class Total(keras.Loss):
+        def call(self, y_true, y_pred):
+            return -tf.reduce_sum(y_pred, axis=-1)
+
+    with strategy.scope():
+        ids = keras.Input((None,), dtype="int64", ragged=True)
+        bag = kp.layers.EmbeddingBag(ROWS, 1, embeddings_initializer="zeros")
+        model = kp.Model(ids, bag(ids))
+        model.compile(keras.optimizers.SGD(1.0), Total(reduction="sum"), **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit(data, epochs=2, verbose=0)
+    warned = any("hold different rows" in str(warning.message) for warning in caught)
+    return model.get_weights()[0][:, 0].round(3).tolist(), warned
+
+
+def sharding(strategy, folder, index):
+    import tensorflow as tf
+
+    import kerasprefetch as kp
+
+    def with_policy(dataset, name):
+        options = tf.data.Options()
+        policy = tf.data.experimental.AutoShardPolicy[name]
+        options.experimental_distribute.auto_shard_policy = policy
+        return dataset.with_options(options)
+
+    tf.random.set_seed(index)
+    rows = tf.data.Dataset.range(ROWS).map(lambda i: (tf.fill([1 + i % 5], i), 0.0))
+    path = folder / f"records{index}"
+    kp.data.write_tfrecords(rows, path, num_shards=3)
+    own = (rows.skip(11) if index else rows.take(11)).apply(kp.data.bucket_by_length(4))
+    shuffled = kp.data.read_tfrecords(path, shuffle_buffer=ROWS)
+    files = kp.data.read_tfrecords(path, batch_size=4)
+    datasets = {
+        "shuffled differently": shuffled.apply(kp.data.batch_by_tokens(16)),
+        "by file": with_policy(files, "FILE"),
+        "uneven": with_policy(own, "OFF"),
+        "from a function": strategy.distribute_datasets_from_function(lambda _: own),
+        "forgot to say so": own,
+        "empty rows": tf.data.Dataset.from_tensors((tf.zeros([2, 0], tf.int64), tf.zeros([2]))),
+    }
+    found = {name: times_seen(strategy, data) for name, data in datasets.items()}
+    found["uneven, in a loop"] = times_seen(strategy, datasets["uneven"], steps_per_execution=4)
+    return found
+
+
+def sent_in_a_step(strategy, rows):
+    """The bytes that cross loopback for 12 steps on a table of this many rows."""
+    import kerasprefetch as kp
+    from tests.model import toys
+
+    def sent():
+        return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
+
+    with strategy.scope():
+        model = toys.bag(rows, ragged=True)
+        model.compile(kp.optimizers.RowwiseAdagrad(0.1), toys.logits_loss())
+    data = toys.batches(toys.ragged(toys.IDS), toys.CLASSES)
+    model.fit(data, verbose=0)
+    before = sent()
+    model.fit(data, epochs=4, verbose=0)
+    return sent() - before
+
+
+def resumable(strategy, folder, die=False):
+    """Trains for three epochs with a backup. With `die`, is killed within the last of them."""
+    import keras
+
+    import kerasprefetch as kp
+    from tests.model import toys
+
+    with strategy.scope():
+        model = toys.tagger()
+        model.compile(kp.optimizers.LazyAdam(0.1), toys.logits_loss())
+
+    def maybe_die(step, logs):
+        if die and model.optimizer.iterations.numpy() == 8:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    callbacks = [
+        keras.callbacks.BackupAndRestore(str(folder)),
+        keras.callbacks.LambdaCallback(on_train_batch_end=maybe_die),
+    ]
+    history = model.fit(toys.sentences(), epochs=3, verbose=0, callbacks=callbacks)
+    return model, {"epochs": history.epoch, "weights": model.get_weights()}
+
+
+def work(folder, job):
+    import tensorflow as tf
+
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    index = strategy.cluster_resolver.task_id
+
+    from tests.model import scenarios
+
+    # Each worker has folders of its own, as on machines that share no disk.
+    backup = folder / f"backup{index}"
+    if job == "first":
+        results = {scenario.__name__: scenario(strategy) for scenario in scenarios.ALL}
+        results["sharding"] = sharding(strategy, folder, index)
+        results["bytes"] = [sent_in_a_step(strategy, rows) for rows in (8, 2**20)]
+    else:
+        model, results = resumable(strategy, backup)
+        model.export(folder / f"export{index}")
+    (folder / f"{job}{index}.pickle").write_bytes(pickle.dumps(results))
+    if job == "first":
+        resumable(strategy, backup, die=index == 1)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        work(Path(sys.argv[1]), sys.argv[2])
+    else:
+        statuses = launch(sys.argv[1], "first", (20001, 20002))
+        assert statuses[1] == -signal.SIGKILL, statuses
+        assert launch(sys.argv[1], "restart", (20003, 20004)) == [0, 0]
