@@ -1,3 +1,36 @@
 """Sources of datasets, and transforms for `dataset.apply`."""
 
-__all__ = []
+from kerasprefetch.data.batching.bucketing import batch_by_tokens, bucket_by_length
+from kerasprefetch.data.batching.order import predict_in_order
+from kerasprefetch.data.batching.ragged import ragged_batch
+from kerasprefetch.data.cache import cached_map, cachers, modifiers
+from kerasprefetch.data.device import prefetch_to_device
+from kerasprefetch.data.lists import from_lists
+from kerasprefetch.data.profiling import Profile, profile
+from kerasprefetch.data.staging import share, stage
+from kerasprefetch.data.tables.arrow import from_arrow
+from kerasprefetch.data.tables.read import read_table
+from kerasprefetch.data.tfds import from_tfds
+from kerasprefetch.data.tfrecords.read import read_tfrecords
+from kerasprefetch.data.tfrecords.write import write_tfrecords
+
+__all__ = [
+    "Profile",
+    "batch_by_tokens",
+    "bucket_by_length",
+    "cached_map",
+    "cachers",
+    "from_arrow",
+    "from_lists",
+    "from_tfds",
+    "modifiers",
+    "predict_in_order",
+    "prefetch_to_device",
+    "profile",
+    "ragged_batch",
+    "read_table",
+    "read_tfrecords",
+    "share",
+    "stage",
+    "write_tfrecords",
+]

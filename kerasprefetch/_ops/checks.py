@@ -1,0 +1,49 @@
+"""Checks that run in the graph, and so in the served model too."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from kerasprefetch._ops import rows
+
+
+def require(condition: tf.Tensor, message: Sequence[object], value: tf.Tensor) -> tf.Tensor:
+    """`value`, which can be read only once `condition` has been found true.
+
+    Otherwise raises `InvalidArgumentError` with the strings and tensors of `message`.
+    """
+    # `tf.debugging.Assert` would wrap this op in a `cond`, which is slow to trace and to run.
+    check = tf.raw_ops.Assert(condition=condition, data=list(message), summarize=8)
+    with tf.control_dependencies([check]):
+        return tf.identity(value)
+
+
+def ids_in_range(ids: tf.Tensor, size: int, owner: str) -> tf.Tensor:
+    """`ids`, checked to lie in `[0, size)`, as int32 where that holds them."""
+    if ids.dtype != tf.int32 or size >= 2**31:
+        ids = tf.cast(ids, tf.int64)
+    low, high = tf.reduce_min(ids), tf.reduce_max(ids)
+    message = f"{owner}: an id is out of range [0, {size}). The smallest and largest ids are"
+    ids = require((low >= 0) & (high < size), [message, low, high], ids)
+    return tf.cast(ids, tf.int32) if size < 2**31 else ids
+
+
+def same_splits(expected: tf.Tensor, actual: tf.Tensor, what: str) -> tf.Tensor:
+    """The row splits `expected`, checked to equal `actual`. The error names the first bad row."""
+    if expected is actual:
+        return expected
+    # A last length of -1 makes a missing row show as a difference.
+    ours = tf.concat([tf.cast(rows.lengths(expected), tf.int64), [-1]], axis=0)
+    theirs = tf.concat([tf.cast(rows.lengths(actual), tf.int64), [-1]], axis=0)
+    common = tf.minimum(tf.size(ours), tf.size(theirs))
+    differs = ours[:common] != theirs[:common]
+    row = tf.argmax(differs)
+    message = [f"{what} differ in row", row, "with lengths (-1: no row)", ours[row], theirs[row]]
+    return require(~tf.reduce_any(differs), message, expected)
+
+
+def same_rows(x: tf.RaggedTensor, other: tf.RaggedTensor, what: str) -> tf.RaggedTensor:
+    """The flat values of `other` under the partitions of `x`, checked to be the same ones."""
+    pairs = zip(x.nested_row_splits, other.nested_row_splits, strict=True)
+    with tf.control_dependencies([same_splits(a, b, what) for a, b in pairs]):
+        return x.with_flat_values(tf.identity(other.flat_values))

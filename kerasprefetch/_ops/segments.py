@@ -1,0 +1,44 @@
+"""Reductions over the rows that row splits mark out. An empty row gives zeros."""
+
+import tensorflow as tf
+
+from kerasprefetch._ops import rows
+
+COMBINERS = ("sum", "mean", "sqrtn", "max", "min", "first", "last")
+
+
+def reduce(values: tf.Tensor, splits: tf.Tensor, combiner: str) -> tf.Tensor:
+    """One result a row. Half precision is summed, and returned, as float32."""
+    if values.dtype in (tf.float16, tf.bfloat16):
+        values = tf.cast(values, tf.float32)
+    counts = rows.lengths(splits)
+    if combiner in ("first", "last"):
+        filled = tf.where(counts > 0)
+        picked = tf.gather_nd(splits[:-1] if combiner == "first" else splits[1:] - 1, filled)
+        shape = tf.concat([tf.shape(counts, tf.int64), tf.shape(values, tf.int64)[1:]], axis=0)
+        result = tf.scatter_nd(filled, tf.gather(values, picked), shape)
+        return tf.ensure_shape(result, [None, *values.shape[1:]])
+    op = {"max": tf.math.segment_max, "min": tf.math.segment_min}.get(combiner, tf.math.segment_sum)
+    result = op(values, rows.row_ids(splits))
+    # The sorted ops are the fast ones, but they leave out the empty rows at the end.
+    missing = tf.size(counts) - tf.shape(result)[0]
+    result = tf.pad(result, [[0, missing]] + [[0, 0]] * (values.shape.rank - 1))
+    if combiner in ("max", "min"):
+        # What an op leaves in an empty row depends on the device.
+        return tf.where(_column(counts, result) > 0, result, tf.zeros((), result.dtype))
+    return normalize(result, counts, combiner)
+
+
+def normalize(sums: tf.Tensor, totals: tf.Tensor, combiner: str) -> tf.Tensor:
+    """Divides each row's sum by its total (`"mean"`), or by the total's root (`"sqrtn"`)."""
+    if combiner == "sum":
+        return sums
+    totals = _column(tf.cast(totals, sums.dtype), sums)
+    if combiner == "mean":
+        return tf.math.divide_no_nan(sums, totals)
+    # The root has no gradient at 0, where the sum is 0 anyway.
+    return sums * tf.math.rsqrt(totals + tf.cast(tf.equal(totals, 0), totals.dtype))
+
+
+def _column(per_row: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(per_row, [-1] + [1] * (like.shape.rank - 1))

@@ -1,0 +1,183 @@
+"""Embedding tables whose cost follows the ids in the batch."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch import _validation
+from kerasprefetch._ops import checks, rows, table
+from kerasprefetch.layers import base
+
+
+class TableLayer(base.RaggedLayer):
+    """Base of the layers that own a table, or read the table of another."""
+
+    arguments: tuple[str, ...] = ("input_dim", "output_dim")
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        *,
+        shared_with: "TableLayer | None" = None,
+        weights: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.input_dim = _validation.integer("input_dim", input_dim)
+        self.output_dim = _validation.integer("output_dim", output_dim)
+        self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
+        self.shared_with = shared_with
+        shape = (self.input_dim, self.output_dim)
+        if shared_with is not None:
+            if not isinstance(shared_with, TableLayer) or shared_with.embeddings.shape != shape:
+                expected = f"a RaggedEmbedding or EmbeddingBag with a table of shape {shape}"
+                raise _validation.bad_argument("shared_with", expected, shared_with)
+            if not self.trainable:
+                shared_with.trainable = False
+        if weights is not None:
+            vectors = np.asarray(weights[0] if np.ndim(weights[0]) == 2 else weights)
+            if vectors.shape != shape:
+                raise _validation.bad_argument("weights", f"of shape {shape}", vectors.shape)
+            self.embeddings.assign(vectors)
+
+    @property
+    def embeddings(self) -> keras.Variable:
+        """The table, of shape `[input_dim, output_dim]`."""
+        if not self.built:
+            self.build()
+        return self._table if self.shared_with is None else self.shared_with.embeddings
+
+    def build(self, input_shape: Any = None) -> None:
+        if self.shared_with is None and not self.built:
+            self._table = self.add_weight(
+                name="embeddings",
+                shape=(self.input_dim, self.output_dim),
+                initializer=self.embeddings_initializer,
+                autocast=False,  # A cast would read the whole table.
+            )
+
+    def get_config(self) -> dict[str, Any]:
+        serialize = keras.saving.serialize_keras_object
+        return {
+            **super().get_config(),
+            "embeddings_initializer": serialize(self.embeddings_initializer),
+            "shared_with": serialize(self.shared_with),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "TableLayer":
+        shared_with = keras.saving.deserialize_keras_object(config.get("shared_with"))
+        return cls(**{**config, "shared_with": shared_with})
+
+
+@base.register
+class RaggedEmbedding(TableLayer):
+    """A vector for each id: ids of any shape gain a last axis of size `output_dim`.
+
+    Call one layer on several features to give them one table. An id outside `[0, input_dim)` is
+    an error, and id 0 is not padding.
+
+    Args:
+        input_dim: The number of rows.
+        output_dim: The width of a row.
+        embeddings_initializer: How the table starts.
+        shared_with: A `RaggedEmbedding` or `EmbeddingBag` whose table this layer uses.
+        weights: Pretrained vectors to start from. Add `trainable=False` to freeze them.
+
+    >>> kp.layers.RaggedEmbedding(100, 4)(tf.ragged.constant([[7, 0], []])).shape
+    TensorShape([2, None, 4])
+    """
+
+    def compute_output_spec(self, ids: Any, mask: Any = None) -> keras.KerasTensor:
+        self.check(ids, "integer ids", ["int"], min_rank=1)
+        return base.symbolic((*base.unpadded_shape(ids, mask), self.output_dim), self.compute_dtype)
+
+    def call(self, ids: rows.AnyTensor, mask: tf.Tensor | None = None) -> rows.Rows:
+        self.check(ids, "integer ids", ["int"], min_rank=1)
+        ids = rows.unpad(ids, mask)
+        flat = checks.ids_in_range(rows.flat_values(ids), self.input_dim, self.title)
+        vectors = table.lookup(self.embeddings.value, tf.reshape(flat, [-1]))
+        if flat.shape.rank > 1:
+            vectors = tf.reshape(vectors, [*tf.unstack(tf.shape(flat)), self.output_dim])
+        vectors = tf.ensure_shape(vectors, [*flat.shape, self.output_dim])
+        return rows.with_flat_values(ids, tf.cast(vectors, self.compute_dtype))
+
+
+@base.register
+class EmbeddingBag(TableLayer):
+    """Looks up ids and pools them over their last axis, with no vector a token in memory.
+
+    `[batch, (ids)]` gives `[batch, output_dim]`, and `[batch, (words), (ids)]` a vector a word.
+    An empty row gives zeros. An id outside `[0, input_dim)` is an error.
+
+    `layer(ids, weights)` multiplies each vector by its weight first; `weights` has the rows of
+    `ids` and gets a gradient. `"mean"` then divides by the sum of the weights, and `"sqrtn"` by
+    the root of the sum of their squares. `"max"`, and the gradient of `weights`, do make a vector
+    a token.
+
+    Args:
+        input_dim: The number of rows.
+        output_dim: The width of a row.
+        combiner: `"sum"`, `"mean"`, `"sqrtn"` (the sum over the root of the count) or `"max"`.
+        embeddings_initializer: How the table starts.
+        shared_with: A `RaggedEmbedding` or `EmbeddingBag` whose table this layer uses.
+        weights: Pretrained vectors to start from. Add `trainable=False` to freeze them.
+
+    >>> bag = kp.layers.EmbeddingBag(3, 1, weights=[[1.0], [2.0], [4.0]])
+    >>> bag(tf.ragged.constant([[1, 2], []])).numpy().tolist()
+    [[3.0], [0.0]]
+    """
+
+    arguments = (*TableLayer.arguments, "combiner")
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        combiner: str = "mean",
+        embeddings_initializer: Any = "uniform",
+        **kwargs: Any,
+    ) -> None:
+        _validation.one_of("combiner", combiner, ("sum", "mean", "sqrtn", "max"))
+        super().__init__(input_dim, output_dim, embeddings_initializer, **kwargs)
+        self.combiner = combiner
+
+    def compute_output_spec(
+        self, ids: Any, weights: Any = None, mask: Any = None, ids_mask: Any = None
+    ) -> keras.KerasTensor:
+        self._check_inputs(ids, weights)
+        shape = base.unpadded_shape(ids, ids_mask if mask is None else mask)
+        return base.symbolic((*shape[:-1], self.output_dim), self.compute_dtype)
+
+    def call(
+        self,
+        ids: rows.AnyTensor,
+        weights: rows.AnyTensor | None = None,
+        mask: tf.Tensor | None = None,
+        ids_mask: tf.Tensor | None = None,  # What Keras calls the mask when `weights` is given.
+    ) -> rows.Rows:
+        self._check_inputs(ids, weights)
+        mask, axis = ids_mask if mask is None else mask, ids.shape.rank - 1
+        ids = rows.make_ragged(rows.unpad(ids, mask), axis)
+        if weights is not None:
+            weights = rows.make_ragged(rows.unpad(weights, mask), axis)
+            weights = checks.same_rows(ids, weights, f"{self.title}: ids and weights").flat_values
+        bags = rows.innermost(ids)
+        flat = checks.ids_in_range(bags.values, self.input_dim, self.title)
+        pooled = table.bag(self.embeddings.value, flat, bags.row_splits, weights, self.combiner)
+        pooled = tf.ensure_shape(pooled, [bags.shape[0], self.output_dim])
+        return rows.with_reduced(ids, tf.cast(pooled, self.compute_dtype))
+
+    def _check_inputs(self, ids: Any, weights: Any) -> None:
+        self.check(ids, "rows of integer ids", ["int"], min_rank=2)
+        if weights is not None:
+            self.check(weights, "numbers as weights", ["float", "int"])
+            if len(weights.shape) != len(ids.shape):
+                raise ValueError(
+                    f"{self.title} takes one weight for each id. "
+                    f"Received: ids of shape {ids.shape}, weights of shape {weights.shape}"
+                )

@@ -1,0 +1,182 @@
+"""Optimizers that touch only the table rows that a batch uses.
+
+They take the options of any Keras optimizer. Schedules and clipping keep a step sparse. Loss
+scaling, `weight_decay`, `use_ema` and `gradient_accumulation_steps` cost the whole table a step.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch import _compat, _validation
+from kerasprefetch._ops import slices
+
+__all__ = ["LazyAdam", "RowwiseAdagrad"]
+
+_register = keras.saving.register_keras_serializable(package="kerasprefetch")
+
+
+class _SparseOptimizer(_compat.OptimizerHooks, keras.optimizers.Optimizer):
+    """Keeps sparse gradients sparse, and finds each weight's state."""
+
+    def __init__(self, learning_rate: Any, **kwargs: Any) -> None:
+        super().__init__(
+            float(learning_rate) if type(learning_rate) is int else learning_rate, **kwargs
+        )
+
+    def clip(self, gradients: Sequence[Any]) -> Sequence[Any]:
+        if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
+            return gradients
+        # Clipping has to see a row's whole gradient, not each occurrence of its id.
+        rows, values = zip(*map(slices.split, gradients), strict=True)
+        if self.clipnorm:
+            clipped = [tf.clip_by_norm(value, self.clipnorm) for value in values]
+        elif self.global_clipnorm:
+            clipped, _ = tf.clip_by_global_norm(values, self.global_clipnorm)
+        else:
+            clipped = [tf.clip_by_value(v, -self.clipvalue, self.clipvalue) for v in values]
+        return [
+            value if row is None else tf.IndexedSlices(value, row, gradient.dense_shape)
+            for row, value, gradient in zip(rows, clipped, gradients, strict=True)
+        ]
+
+    def _state(self, slots: Sequence[keras.Variable], variable: tf.Variable) -> tf.Variable:
+        return slots[self.position_of(variable)].value
+
+
+@_register
+class RowwiseAdagrad(_SparseOptimizer):
+    """Adagrad with one accumulator for each row of an embedding table.
+
+    A row's accumulator adds up the mean square of its gradient, so the state of a table is one
+    number a row. Other weights get plain Adagrad. A table is a matrix named `embeddings`, as in
+    our layers and `keras.layers.Embedding`.
+
+    The update is `weight -= learning_rate * gradient / (sqrt(accumulator) + epsilon)`.
+
+    Args:
+        learning_rate: A number or a Keras schedule.
+        initial_accumulator_value: Where accumulators start. Gradients are means over a batch and
+            so are small; a value such as Keras's 0.1 would drown them.
+        epsilon: Keeps the divisor above zero.
+
+    >>> model = keras.Sequential([
+    ...     keras.Input((None,), dtype="int64", ragged=True), kp.layers.EmbeddingBag(1000, 8)])
+    >>> model.compile(kp.optimizers.RowwiseAdagrad(0.05), "mse")
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.05,
+        *,
+        initial_accumulator_value: float = 0.0,
+        epsilon: float = 1e-10,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        if not initial_accumulator_value >= 0:
+            raise _validation.bad_argument(
+                "initial_accumulator_value", "at least 0", initial_accumulator_value
+            )
+        self.initial_accumulator_value = initial_accumulator_value
+        self.epsilon = _validation.positive_number("epsilon", epsilon)
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        start = keras.initializers.Constant(self.initial_accumulator_value)
+        self._accumulators = [
+            self.add_variable(
+                (v.shape[0], 1) if _is_table(v) else v.shape,
+                start,
+                v.dtype,
+                name=f"accumulator_{i}",
+            )
+            for i, v in enumerate(variables)
+        ]
+
+    def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
+        rows, gradient = slices.split(gradient)
+        accumulator = self._state(self._accumulators, variable)
+        squares = tf.square(gradient)
+        if accumulator.shape != variable.shape:
+            # A product is twice as fast as `reduce_mean` over short rows.
+            width = variable.shape[1]
+            squares = tf.matmul(squares, tf.constant(1 / width, squares.dtype, [width, 1]))
+        total = slices.write(accumulator, rows, slices.read(accumulator, rows) + squares)
+        rate = tf.cast(learning_rate, variable.dtype) / (tf.sqrt(total) + self.epsilon)
+        slices.write(variable, rows, slices.read(variable, rows) - gradient * rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "initial_accumulator_value": self.initial_accumulator_value,
+            "epsilon": self.epsilon,
+        }
+
+
+@_register
+class LazyAdam(_SparseOptimizer):
+    """Adam that leaves a table row, and its moments, alone in steps that do not use it.
+
+    Other weights get the update of `keras.optimizers.Adam`. The bias correction counts all steps.
+    The state is two numbers for each weight.
+
+    Args:
+        learning_rate: A number or a Keras schedule.
+        beta_1: The decay of the gradient's mean.
+        beta_2: The decay of its mean square.
+        epsilon: Keeps the divisor above zero.
+
+    >>> kp.optimizers.LazyAdam(0.01, global_clipnorm=1.0).get_config()["beta_1"]
+    0.9
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        *,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        for name, beta in (("beta_1", beta_1), ("beta_2", beta_2)):
+            if not 0 <= beta < 1:
+                raise _validation.bad_argument(name, "at least 0 and below 1", beta)
+        self.beta_1, self.beta_2 = beta_1, beta_2
+        self.epsilon = _validation.positive_number("epsilon", epsilon)
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
+
+    def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
+        rows, gradient = slices.split(gradient)
+
+        def average(slots: Sequence[keras.Variable], value: tf.Tensor, beta: float) -> tf.Tensor:
+            slot = self._state(slots, variable)
+            return slices.write(slot, rows, slices.read(slot, rows) * beta + value * (1 - beta))
+
+        mean = average(self._means, gradient, self.beta_1)
+        square = average(self._squares, tf.square(gradient), self.beta_2)
+        step = tf.cast(self.iterations + 1, variable.dtype)
+        correction = tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        rate = tf.cast(learning_rate, variable.dtype) * correction
+        change = mean * rate / (tf.sqrt(square) + self.epsilon)
+        slices.write(variable, rows, slices.read(variable, rows) - change)
+
+    def get_config(self) -> dict[str, Any]:
+        options = {"beta_1": self.beta_1, "beta_2": self.beta_2, "epsilon": self.epsilon}
+        return {**super().get_config(), **options}
+
+
+def _is_table(variable: Any) -> bool:
+    name = variable.name.rpartition("/")[2].partition(":")[0]
+    return name == "embeddings" and len(variable.shape) == 2
