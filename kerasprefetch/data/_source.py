@@ -15,7 +15,7 @@ Path = str | os.PathLike[str]
 
 def find_files(path: Path | Sequence[Path]) -> list[str]:
     """The files that `path` stands for: a file, a folder, a pattern, or a list of those."""
-    entries = path if isinstance(path, list | tuple) else [path]
+    entries: Any = path if isinstance(path, list | tuple) else [path]
     if not entries or not all(isinstance(entry, str | os.PathLike) for entry in entries):
         raise _validation.bad_argument("path", "a file, folder or pattern, or a list of them", path)
     files = []

@@ -4,31 +4,24 @@
 training workers. The first also hosts a dispatcher and two data workers.
 """
 
-import fcntl
 import json
 import os
-import signal
-import socket
-import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ROWS = 20
-DEADLINE = 120
 
 
 def start_workers(folder):
-    set_flags, up_and_running = 0x8914, 0x41
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, set_flags, struct.pack("16sH14x", b"lo", up_and_running))
     cluster = {"worker": ["localhost:20000", "localhost:20001"]}
     workers = []
     for index in range(2):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
         command = [sys.executable, "-m", "tests.data.source_cluster", folder, str(index)]
         workers.append(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}))
-    return any([worker.wait() for worker in workers])  # noqa: C419
+    return any(worker.wait() for worker in workers)
 
 
 def sources(folder):
@@ -51,7 +44,6 @@ def sources(folder):
 
 
 def work(folder, index):
-    signal.alarm(DEADLINE)
     import tensorflow as tf
 
     def ids(batches):
@@ -73,9 +65,11 @@ def work(folder, index):
         for name, dataset in datasets.items():
             remote = service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target)
             seen["service"][name] = ids(dataset.apply(remote))
-    (folder / f"seen-{index}.json").write_text(json.dumps(seen))
+    (folder / f"draft-{index}").write_text(json.dumps(seen))
+    (folder / f"draft-{index}").rename(folder / f"seen-{index}.json")
     # A worker that left early would take the other one down with it.
-    strategy.reduce("SUM", strategy.run(lambda: tf.constant(1.0)), axis=None)
+    while len(list(folder.glob("seen-*.json"))) < 2:
+        time.sleep(0.1)
     os._exit(0)
 
 

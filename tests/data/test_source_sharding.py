@@ -1,15 +1,13 @@
 import json
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
 from kerasprefetch.data import _source
-from tests.data.source_cluster import DEADLINE, ROWS
+from tests import loopback
+from tests.data.source_cluster import ROWS
 
 SOURCES = ["one shard", "many shards", "table", "arrow", "tfds"]
 
@@ -19,22 +17,14 @@ def seen(tmp_path_factory):
     pytest.importorskip("tensorflow_datasets")
     from tests.data import tiny_tfds
 
-    # TensorFlow's servers listen on every interface, so they get a network of their own.
-    isolated = ["unshare", "-rn"]
-    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], timeout=30).returncode:
-        pytest.skip("needs `unshare -rn`")
     folder = tmp_path_factory.mktemp("sources")
     rows = tf.data.Dataset.range(ROWS).map(lambda i: {"id": i, "tokens": tf.range(i % 3)})
     for num_shards in (1, 18):
         kp.data.write_tfrecords(rows, folder / str(num_shards), num_shards)
     (folder / "table.csv").write_text("id\n" + "".join(f"{i}\n" for i in range(ROWS)))
     tiny_tfds.prepared(folder / "tfds")
-    command = [*isolated, sys.executable, "-m", "tests.data.source_cluster", str(folder)]
-    root = Path(__file__).parents[2]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=DEADLINE + 20)
-    results = sorted(folder.glob("seen-*.json"))
-    assert len(results) == 2, done.stderr[-4000:]
-    return [json.loads(result.read_text()) for result in results]
+    loopback.run([sys.executable, "-m", "tests.data.source_cluster", folder], timeout=240)
+    return [json.loads((folder / f"seen-{index}.json").read_text()) for index in range(2)]
 
 
 @pytest.mark.parametrize("source", [*SOURCES, "streamed table"])

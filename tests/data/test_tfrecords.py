@@ -2,6 +2,7 @@ import collections
 import json
 import os
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -324,6 +325,20 @@ def test_a_corrupt_record_is_named(tmp_path, position):
         tf.errors.OpError, match=f"data is truncated or corrupt at record {position}"
     ):
         list(kp.data.read_tfrecords(path, ID, batch_size=512))
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_a_file_cut_inside_a_header_does_not_pass_for_whole(tmp_path, compression):
+    path = foreign(tmp_path / "data", [{"id": [i]} for i in range(3)])
+    content = path.read_bytes()[: record_offsets(path)[2] + 5]
+    if compression:
+        packer = zlib.compressobj(wbits=31)
+        content = packer.compress(content) + packer.flush(zlib.Z_SYNC_FLUSH)
+    path.write_bytes(content)
+    with pytest.raises(tf.errors.OpError, match="data is truncated or corrupt at record 2"):
+        list(kp.data.read_tfrecords(path, ID))
+    with pytest.warns(UserWarning, match="skipped: 1.*record 2"):
+        assert ids(kp.data.read_tfrecords(path, ID, skip_damaged=True)) == [0, 1]
 
 
 def test_a_record_that_is_no_example_is_named(tmp_path):

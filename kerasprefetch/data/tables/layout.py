@@ -90,7 +90,7 @@ def work_out(path: str, lines: list[str], options: Options, wanted: names.Wanted
     trials = [
         _trial(lines, first, Layout(d, options.quoted is not False), options) for d in delimiters
     ]
-    layout, rows = max(trials, key=lambda trial: _merit(*trial, expected, usual))
+    layout, rows = max(trials, key=lambda trial: _merit(trial[0], trial[1], expected, usual))
     if not rows:
         if not options.names:
             raise ValueError(f"{path} is empty.")

@@ -10,7 +10,6 @@ import tensorflow as tf
 from kerasprefetch.data.tfrecords import files, stream
 
 _HEADER = 12
-_FRAMING = 16
 _WINDOW = 2**20
 # The length of a record under 4 GB ends in four zero bytes, and its checksum is not all zeros.
 _MAYBE_HEADER = re.compile(rb"(?s)(?=.{4}\0{4}(?!\0{4}).{4})")
@@ -44,7 +43,7 @@ def survey(
                 damage.append(Damage(span.path, position - 1, 1, "does not parse"))
                 first, start = position, offset
         sound.append(_run(span, first, position, start))
-        if _ends_at(span, offset):
+        if offset >= span.least_bytes and _ends_at(span, offset):
             break
         damage.append(Damage(span.path, position, 1, "truncated or corrupt"))
         position += 1
@@ -63,7 +62,7 @@ def survey(
 
 
 def _run(span: stream.Span, first: int, stop: int, offset: int) -> stream.Span:
-    return dataclasses.replace(span, records=stop - first, first=first, offset=offset)
+    return stream.Span(span.path, span.compression, stop - first, first, offset)
 
 
 def _records(span: stream.Span, parse: Callable[[tf.Tensor], object]) -> Iterator[tuple[int, bool]]:
@@ -79,7 +78,7 @@ def _records(span: stream.Span, parse: Callable[[tf.Tensor], object]) -> Iterato
     for batch in span.until_damage().batch(256):
         all_parse = parses(batch)
         for index, length in enumerate(tf.strings.length(batch).numpy().tolist()):
-            yield length + _FRAMING, all_parse or parses(batch[index : index + 1])
+            yield length + stream.FRAMING, all_parse or parses(batch[index : index + 1])
 
 
 def _ends_at(span: stream.Span, offset: int) -> bool:
@@ -96,7 +95,7 @@ def _next_header(path: str, offset: int) -> int | None:
         file.seek(offset)
         header = file.read(_HEADER)
         if files.is_header(header):
-            following = offset + _FRAMING + int.from_bytes(header[:8], "little")
+            following = offset + stream.FRAMING + int.from_bytes(header[:8], "little")
             if following == size:
                 return None
             file.seek(min(following, size))

@@ -35,7 +35,7 @@ def locate(path: Any, has_spec: bool, check_sizes: bool) -> tuple[list[Span], An
             if description and listed:
                 spans.append(_span(folder, description, listed[0], check_sizes))
             else:
-                spans.append(Span(file, _compression(file)))
+                spans.append(_foreign_span(file))
             described.append(description.spec if description and listed else None)
     if not spans:
         raise FileNotFoundError(f"`path` matches no file of records. Received: path={path!r}")
@@ -64,6 +64,16 @@ def _span(folder: str, description: sidecar.Sidecar, shard: sidecar.Shard, check
             f"not {shard.size}. `skip_damaged=True` reads what is left."
         )
     return span
+
+
+def _foreign_span(path: str) -> Span:
+    compression, size = _compression(path), tf.io.gfile.stat(path).length
+    if compression == "GZIP":
+        # A whole file ends with the size of its last member, and a cut one with a random number.
+        with tf.io.gfile.GFile(path, "rb") as file:
+            file.seek(max(size - 4, 0))
+            size = int.from_bytes(file.read(4), "little")
+    return Span(path, compression, least_bytes=0 if compression == "ZLIB" else size)
 
 
 def _compression(path: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch._compat_batching import light_map
+from kerasprefetch._compat_batching import light_map, light_scan
 from kerasprefetch._compat_sources import light_interleave
 
 # A record's origin is one integer, the index of its file above its position in that file.
@@ -16,6 +16,7 @@ _BLOCK_BYTES = 2**18
 _BLOCK_RECORDS = 1024
 _OPEN_FILES = 16
 _UNKNOWN = -1
+FRAMING = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Span:
     records: int = _UNKNOWN
     first: int = 0
     offset: int = 0
+    # TensorFlow takes a file that is cut inside a record's header for one that has ended.
+    least_bytes: int = 0
 
     def read(self) -> tf.data.Dataset:
         start = tf.data.Dataset.from_tensors((self.path, self.compression, np.int64(self.offset)))
@@ -76,19 +79,25 @@ def located_records(spans: Sequence[Span], record_size: int, seed: int | None) -
     block = max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES // record_size))
 
     def read(span: dict[str, tf.Tensor]) -> tf.data.Dataset:
-        def unpack(numbered: Any) -> tf.data.Dataset:
-            index, (number, values) = numbered
-            start, size = index * block, tf.size(values, tf.int64)
-            early = (size < block) & (start + size < span["records"])
-            failure = _failure(span, tf.not_equal(index, number) | early, ("", np.int64(0)))
-            origins = span["origin"] + start + tf.range(size)
-            return failure.concatenate(tf.data.Dataset.from_tensor_slices((values, origins)))
+        def check(seen: Any, numbered: Any) -> Any:
+            (blocks, count, size), (number, values) = seen, numbered
+            origins = span["origin"] + count + tf.range(tf.size(values, tf.int64))
+            count += tf.size(values, tf.int64)
+            size += tf.reduce_sum(tf.cast(tf.strings.length(values), tf.int64) + FRAMING)
+            short = (count < span["records"]) | (size < span["least_bytes"])
+            damaged = tf.not_equal(blocks, number) | (short & (tf.size(values) < 1))
+            return (blocks + 1, count, size), (damaged, values, origins)
+
+        def unpack(checked: Any) -> tf.data.Dataset:
+            failure = _failure(span, checked[0], ("", np.int64(0)))
+            return failure.concatenate(tf.data.Dataset.from_tensor_slices(checked[1:]))
 
         records = _raw_records(span["path"], span["compression"], span["offset"])
         blocks = records.take(span["records"]).batch(block).concatenate(_empty_block())
         opened = _opened(span["path"]).batch(1).enumerate()
         blocks = opened.concatenate(blocks.enumerate().ignore_errors())
-        return light_interleave(blocks.enumerate(), unpack, 1)
+        nothing = (tf.constant(0, tf.int64),) * 3
+        return light_interleave(light_scan(blocks, nothing, check), unpack, 1)
 
     return _interleave(spans, read, seed)
 
@@ -108,6 +117,7 @@ def _interleave(spans: Sequence[Span], read: Any, seed: int | None) -> tf.data.D
         "compression": tf.constant([span.compression for span in spans]),
         "records": tf.constant([span.records for span in spans], tf.int64),
         "offset": tf.constant([span.offset for span in spans], tf.int64),
+        "least_bytes": tf.constant([span.least_bytes for span in spans], tf.int64),
         "origin": tf.constant(origins, tf.int64),
     }
     dataset = tf.data.Dataset.from_tensor_slices(columns)
