@@ -22,3 +22,14 @@ def owner_of(handle: tf.Tensor) -> Any:
 def all_layers(layer: Any) -> list[Any]:
     """A Keras layer and every layer inside it."""
     return layer._flatten_layers()
+
+
+def replace_input(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
+    """Rewires one input of an op in a graph that is still being traced."""
+    op._update_input(index, tensor)
+
+
+def drop_custom_gradient(op: tf.Operation) -> None:
+    """Gives an op its stock gradient back. Loading warns of each custom one that was not saved."""
+    if "_gradient_op_type" in op.node_def.attr:
+        op._clear_attr("_gradient_op_type")

@@ -8,10 +8,13 @@ import tensorflow as tf
 
 from kerasprefetch import _conversion, _validation
 
+# TensorFlow 2.20 has no public name for this spec's class.
+NONE_SPEC = tf.type_spec_from_value(None)
+
 
 def is_none(part: Any) -> bool:
     """Whether `part` is `None`, or the spec that tf.data gives to `None`."""
-    return part is None or isinstance(part, tf.NoneTensorSpec)
+    return part is None or isinstance(part, type(NONE_SPEC))
 
 
 def flatten(nest: Any) -> list[Any]:

@@ -102,7 +102,7 @@ def trace(fn: Callable[..., Any], *examples_or_specs: Any) -> Traced:
 def signature_of(examples_or_specs: Sequence[Any]) -> tuple[Any, ...]:
     """An `input_signature` for `tf.function`, which takes no bare `None`."""
     nest = specs.spec_of(tuple(examples_or_specs))
-    return tf.nest.map_structure(lambda spec: tf.NoneTensorSpec() if spec is None else spec, nest)
+    return tf.nest.map_structure(lambda spec: specs.NONE_SPEC if spec is None else spec, nest)
 
 
 def after(dependencies: Any, value: Any) -> Any:

@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kerasprefetch as kp
+from kerasprefetch.serving.compact import CompactTable
+from tests.serving import without_keras
+from tests.serving.models import ragged, ragged_input
+
+
+def table_with(stored, width=3):
+    rng = np.random.default_rng(0)
+    magnitudes = 10.0 ** rng.integers(-6, 6, (len(stored), 1))
+    return (rng.normal(size=(len(stored), width)) * magnitudes * np.c_[stored]).astype("float32")
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=100) | st.just([True] * 64 + [False]))
+def test_pruning_changes_no_row(stored):
+    table = table_with(stored)
+    ids = np.arange(len(table), dtype="int32")[::-1]
+    np.testing.assert_array_equal(CompactTable(table, "t", False, True)(ids), table[ids])
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_each_value_is_within_half_a_step_of_its_own_row(prune):
+    table = table_with(np.arange(40_000) % 3 > 0)
+    rows = CompactTable(table, "t", True, prune)(np.arange(len(table))).numpy()
+    half_step = np.abs(table).max(axis=1, keepdims=True) / 254
+    assert np.all(np.abs(rows - table) <= half_step * 1.001)
+
+
+def test_a_table_that_diverged_is_refused():
+    with pytest.raises(ValueError, match='layer "words": its table holds NaN'):
+        CompactTable(np.array([[1, np.nan]], "float32"), "words", True, True)
+
+
+def size(path):
+    return sum(file.stat().st_size for file in Path(path, "variables").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("quantize", "prune", "share"),
+    [("int8", False, 20 / 64), (None, True, 0.5), ("int8", True, 10 / 64)],
+)
+def test_a_shared_table_is_stored_once_small_and_read_by_rows(quantize, prune, share, tmp_path):
+    table = np.random.default_rng(0).uniform(-1, 1, (2**14, 16)).astype("float32")
+    table[::2] = 0
+    ids, embedding = ragged_input(), kp.layers.RaggedEmbedding(*table.shape)
+    bag = kp.layers.EmbeddingBag(*table.shape, "mean", shared_with=embedding)
+    model = keras.Model(ids, {"each": embedding(ids), "mean": bag(ids)})
+    embedding.set_weights([table])
+    extra = {"embed": kp.trace(lambda ids: embedding(ids), [[1]])}
+    path = kp.export(model, tmp_path, quantize=quantize, prune=prune, signatures=extra)
+
+    assert size(path) < (share + 0.01) * table.nbytes
+    np.testing.assert_array_equal(embedding.get_weights()[0], table)
+    np.testing.assert_array_equal(model(ragged([[1]]))["mean"], table[1:2])
+    predict, rows = kp.serving.load(path), [[0, 1, 2**14 - 1], [], [2]]
+    result = predict(rows)
+    np.testing.assert_allclose(result["each"][0], table[rows[0]], atol=0.004 if quantize else 0)
+    np.testing.assert_allclose(result["mean"][0], table[rows[0]].mean(0), atol=0.004)
+    assert result["mean"][1:] == [[0] * 16] * 2
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Input `ids`"):
+        predict([[2**14]])
+    # Only the checkpoint's functions may read a table whole.
+    reads = [n.name for n in without_keras.nodes(path) if n.op == "ReadVariableOp"]
+    assert [name for name in reads if "input_ids" in name] == []

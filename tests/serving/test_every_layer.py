@@ -1,0 +1,83 @@
+"""Each layer answers alike in memory, from `.keras`, and through each signature without Keras."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import kerasprefetch as kp
+from kerasprefetch import specs
+from tests.serving import without_keras
+from tests.serving.models import IDS, TEXTS, ragged, ragged_input
+from tests.serving.without_keras import Case
+
+TOKENS = [["Who", "is", "é"], [], ["Pause"], []]
+
+
+def every_layer():
+    """One model in which each layer gives an output of its own. An export apiece would be slow."""
+    layers = kp.layers
+    text = keras.Input((), dtype="string", name="text")
+    tokens, ids = ragged_input("tokens", "string"), ragged_input("ids")
+    vectors = layers.RaggedEmbedding(8, 4)(ids)
+    weights = layers.TfIdf(8)
+    weights.adapt(ragged(IDS))
+    outputs = {
+        "Tokenize": layers.Tokenize()(text),
+        "RaggedHashing": layers.RaggedHashing(99, salt=3)(tokens),
+        "NGrams": layers.NGrams()(tokens),
+        "Bigrams": layers.Bigrams()(tokens),
+        "CharNGrams": layers.CharNGrams((2, 3))(tokens),
+        "NGramHashing": layers.NGramHashing(99, char_widths=(3,))(tokens),
+        "RaggedEmbedding": vectors,
+        "EmbeddingBag": layers.EmbeddingBag(8, 4, "sqrtn")(ids),
+        "max_bag": layers.EmbeddingBag(8, 4, "max")(ids),
+        "wide_bag": layers.EmbeddingBag(8, 64)(ids),
+        "TfIdf": layers.EmbeddingBag(8, 4, "sum")(ids, weights=weights(ids)),
+        "RaggedPooling": layers.RaggedPooling("last")(vectors),
+        "AttentionPooling": layers.AttentionPooling()(vectors),
+        "RaggedConcat": layers.RaggedConcat()([ids, ids]),
+        "MapValues": layers.MapValues(keras.layers.StringLookup(vocabulary=["is", "é"]))(tokens),
+        "Padded": layers.Padded(keras.layers.GRU(3, return_sequences=True))(vectors),
+        "Truncate": layers.Truncate(2)(ids),
+        "ToDense": layers.ToDense()(ids),
+        "ToRagged": layers.ToRagged()(layers.ToDense()(ids)),
+        "ToSparse": layers.ToSparse()(ids),
+    }
+    return keras.Model({"text": text, "tokens": tokens, "ids": ids}, outputs)
+
+
+def batch(texts, tokens, ids):
+    return {
+        "text": tf.constant(texts, tf.string),
+        "tokens": ragged(tokens, tf.string, ragged_rank=1),
+        "ids": ragged(ids, ragged_rank=1),
+    }
+
+
+def test_every_layer_is_in_the_model():
+    assert set(kp.layers.__all__) <= set(every_layer().output)
+
+
+def test_every_layer_and_classifier_answers_alike_everywhere(tmp_path):
+    full, blank = batch(TEXTS[:4], TOKENS, IDS), batch(["", ""], [[], []], [[], []])
+    models = {"layers": (every_layer(), [full, blank, batch([], [], [])])}
+    for preset in ("fast", "accurate"):
+        classifier = kp.models.text_classifier(3, preset=preset)
+        classifier.fit(tf.constant(TEXTS), np.array([0, 1, 2, 1, 0]), verbose=0)
+        models[preset] = classifier, [tf.constant(TEXTS)]
+
+    cases = {}
+    for name, (model, batches) in models.items():
+        if name == "layers":
+            model.save(tmp_path / "model.keras")
+            restored = keras.saving.load_model(tmp_path / "model.keras")
+            for ours, theirs in zip(
+                *(specs.flatten(m(full)) for m in (model, restored)), strict=True
+            ):
+                np.testing.assert_array_equal(ours, theirs)
+            path = kp.export(restored, tmp_path / name)
+        else:
+            path = kp.export(model, tmp_path / name, prune=True)
+        cases.update({f"{name} {i}": Case(path, x, model(x)) for i, x in enumerate(batches)})
+    results = without_keras.check(cases)
+    assert set(results["layers 0"]) == {"serve", "serving_default", "serving_examples"}
