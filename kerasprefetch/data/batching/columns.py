@@ -4,7 +4,7 @@ A dense or ragged part is one column. A sparse part is three: indices, values an
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -12,7 +12,7 @@ from kerasprefetch import _compat_batching as _compat
 from kerasprefetch.data.batching import elements, lengths
 from kerasprefetch.data.batching.ragged import ragged_batch
 
-Column = tf.Tensor | tf.RaggedTensor
+Column: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
 def chunks(

@@ -72,5 +72,6 @@ def _reorder(pieces: tuple[Any, ...], positions: list[np.ndarray], order: np.nda
     blank = tf.zeros([], pieces[0].dtype).numpy()
     result = np.full([len(order), *shape], blank, pieces[0].dtype.as_numpy_dtype)
     for piece, rows in zip(pieces, positions, strict=True):
-        result[(rows, *map(slice, piece.shape[1:]))] = piece.numpy()
+        where: Any = (rows, *map(slice, piece.shape[1:]))
+        result[where] = piece.numpy()
     return result

@@ -25,7 +25,7 @@ def regroup(
         chunks: Tuples of columns. The first holds the lengths, and is left out of the result.
         plan: How to cut a pool.
         pool_size: How many batches' worth of rows to collect before cutting.
-        seed: Mixes rows of equal length and a pool's batches, anew each epoch. `None` leaves them in order.
+        seed: Mixes rows of equal length and a pool's batches, anew each epoch; `None` does not.
         count: The cardinality to report, negative if `chunks` has none, or `None` if it cannot
             be told from that of `chunks`.
     """

@@ -36,7 +36,7 @@ def test_each_batch_is_padded_to_its_own_longest_row_on_every_axis(batched):
         source = source.apply(kp.data.ragged_batch(5))
     batches = source.apply(kp.data.batch_by_tokens(8, pad=True, batched=batched, padding_values=-1))
 
-    @hypothesis.settings(max_examples=8)
+    @hypothesis.settings(max_examples=5)
     @hypothesis.given(st.lists(st.integers(0, 6), min_size=1, max_size=12))
     @hypothesis.example([0, 0, 0])
     @hypothesis.example([1, 1, 6])

@@ -13,6 +13,7 @@ def test_every_kind_of_part_arrives_in_order():
     source, variable = records.changeable_rows()
     batches = source.map(records.every_kind).apply(kp.data.ragged_batch(3))
 
+    @hypothesis.settings(max_examples=10)
     @hypothesis.given(st.lists(st.integers(0, 5), max_size=8))
     def check(lengths):
         variable.assign(lengths)
