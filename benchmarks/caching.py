@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import kerasprefetch as kp
-from benchmarks.staging import median_seconds, reading, report
+from benchmarks.staging import best_seconds, reading, report
 from kerasprefetch.data import cachers, modifiers
 
 WIDTH = 256
@@ -33,13 +33,13 @@ def costly_features(i: tf.Tensor) -> tf.Tensor:
 def compare(title: str, datasets: dict[str, tf.data.Dataset], repeats: int) -> None:
     """Times epochs after the first, against the first of `datasets`."""
     runs = {name: reading(dataset) for name, dataset in datasets.items()}
-    median_seconds(runs, 1)
-    seconds = median_seconds(runs, repeats)
+    best_seconds(runs, 1)
+    seconds = best_seconds(runs, repeats)
     peer = next(iter(datasets))
     report(title, seconds, len(datasets[peer]), seconds[peer])
 
 
-def savings(folder: Path, repeats: int, count: int = 200) -> None:
+def savings(folder: Path, repeats: int, count: int = 600) -> None:
     source = tf.data.Dataset.range(count)
     places = {
         "all in memory": cachers.Memory(),
@@ -83,7 +83,7 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         savings(Path(folder), repeats)
-        hits(Path(folder), repeats)
+        hits(Path(folder), 2 * repeats)
     memory()
 
 

@@ -1,7 +1,7 @@
 """How well `stage` overlaps a producer with a consumer, and what it costs an element."""
 
 import argparse
-import statistics
+import os
 import time
 from collections.abc import Callable
 
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import kerasprefetch as kp
 
+VALUES = np.random.default_rng(0).random(800_000)
 GUARDS = {
     "timeout": 60,
     "closed_exception_types": [tf.errors.OutOfRangeError],
@@ -17,21 +18,23 @@ GUARDS = {
 }
 
 
-def median_seconds(runs: dict[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """Times the runs in turns, so that a busy moment of the machine falls on all alike."""
+def best_seconds(runs: dict[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    """The best time of each run. They take turns, so that a busy machine slows all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(repeats):
         for name, run in runs.items():
-            start = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+            seconds[name].append(run())
+    return {name: min(times) for name, times in seconds.items()}
 
 
-def reading(dataset: tf.data.Dataset, work: Callable = lambda _: None) -> Callable[[], None]:
-    def run() -> None:
-        for element in dataset:
+def reading(dataset: tf.data.Dataset, work: Callable = lambda _: None) -> Callable[[], float]:
+    def run() -> float:
+        start = time.perf_counter()
+        # The clock stops first, as deleting an iterator may wait for tf.data's autotuner to wake.
+        iterator = iter(dataset)
+        for element in iterator:
             work(element)
+        return time.perf_counter() - start
 
     return run
 
@@ -42,33 +45,49 @@ def report(title: str, seconds: dict[str, float], count: int, peer: float) -> No
         print(f"  {name:<36}{total / count * 1e6:9.0f} µs an element{total / peer:8.2f}×")
 
 
-def overlap(repeats: int, count: int = 40) -> None:
-    """Producer and consumer each keep one core busy, outside the interpreter's lock."""
-    values = np.random.default_rng(0).random(600_000)
+def wait(core: int) -> None:
+    time.sleep(0.01)
 
-    def work(element: object) -> object:
-        np.sin(values)
-        return element
+
+def compute(core: int) -> None:
+    """Keeps a core busy, outside the interpreter's lock."""
+    if not hasattr(os, "sched_setaffinity"):
+        np.sin(VALUES)
+        return
+    # In a virtual machine, Linux may leave two threads that wake each other on one core.
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[core]])
+    np.sin(VALUES)
+    os.sched_setaffinity(0, cores)
+
+
+def overlap(work: Callable[[int], None], repeats: int, count: int = 40) -> None:
+    def in_python(i: np.ndarray) -> np.ndarray:
+        work(0)
+        return i
 
     def produce(i: tf.Tensor) -> tf.Tensor:
-        return tf.numpy_function(work, [i], tf.int64)
+        return tf.numpy_function(in_python, [i], tf.int64)
+
+    def consume(_: tf.Tensor) -> None:
+        work(-1)
 
     in_turn = tf.data.Options()
     in_turn.experimental_optimization.inject_prefetch = False
     source = tf.data.Dataset.range(count).with_options(in_turn)
     runs = {
         "producer alone": reading(source.map(produce)),
-        "consumer alone": reading(source, work),
-        "both, no staging": reading(source.map(produce), work),
-        "both, stage": reading(source.apply(kp.data.stage(produce)), work),
-        "both, guarded stage": reading(source.apply(kp.data.stage(produce, **GUARDS)), work),
+        "consumer alone": reading(source, consume),
+        "both, no staging": reading(source.map(produce), consume),
+        "both, stage": reading(source.apply(kp.data.stage(produce)), consume),
+        "both, guarded stage": reading(source.apply(kp.data.stage(produce, **GUARDS)), consume),
     }
-    seconds = median_seconds(runs, repeats)
+    seconds = best_seconds(runs, repeats)
     slower = max(seconds["producer alone"], seconds["consumer alone"])
-    report("Overlap, against the slower side alone", seconds, count, slower)
+    report(f"Two sides that {work.__name__}, against the slower alone", seconds, count, slower)
 
 
-def overhead(title: str, fn: Callable, repeats: int, count: int = 2000) -> None:
+def overhead(title: str, fn: Callable, repeats: int, count: int = 1000) -> None:
     source = tf.data.Dataset.range(count)
     guarded = source.apply(kp.data.stage(fn, **GUARDS))
     runs = {
@@ -77,7 +96,7 @@ def overhead(title: str, fn: Callable, repeats: int, count: int = 2000) -> None:
         "guarded stage": reading(guarded),
         "guarded stage, read through a graph": reading(guarded.skip(0)),
     }
-    seconds = median_seconds(runs, repeats)
+    seconds = best_seconds(runs, repeats)
     report(f"Cost of {title}", seconds, count, seconds["map and prefetch"])
 
 
@@ -85,7 +104,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
     repeats = parser.parse_args().repeats
-    overlap(repeats)
+    overlap(wait, repeats)
+    overlap(compute, repeats)
     overhead("a scalar", lambda i: i + 1, repeats)
     overhead(
         "a ragged batch with labels", lambda i: (tf.ragged.range([i % 9, 40]), [i, i]), repeats

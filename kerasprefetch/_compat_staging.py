@@ -62,14 +62,12 @@ class DatasetView(tf.data.Dataset):
 class GeneratedDataset(tf.data.Dataset):
     """The source behind `from_generator`, over concrete functions that are traced only once.
 
-    An iterator gets its state from `start(argument)`, gives it to `get_next` for the tensor list
-    of each element, and to `finish` when it ends or is deleted.
+    An iterator gets its state by giving `argument` to the first of `functions`. It gives that
+    state to the second for the tensor list of each element, and to the third when it is done.
     """
 
-    def __init__(
-        self, argument: tf.Tensor, start: Any, get_next: Any, finish: Any, element_spec: Any
-    ) -> None:
-        self._concrete_functions = (start, get_next, finish)
+    def __init__(self, argument: tf.Tensor, functions: list[Any], element_spec: Any) -> None:
+        start, get_next, finish = self._concrete_functions = functions
         self._generated_spec = element_spec
         variant = tf.raw_ops.GeneratorDataset(
             init_func_other_args=[argument, *start.captured_inputs],

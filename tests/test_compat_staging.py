@@ -36,7 +36,7 @@ def test_a_generated_dataset_finishes_each_deleted_iterator():
         tf.function(function, autograph=False).get_concrete_function(tf.constant(0))
         for function in (lambda n: n + 1, lambda n: [n * 2], lambda n: finished.assign_add(n))
     ]
-    dataset = _compat.GeneratedDataset(tf.constant(4), *functions, tf.TensorSpec([], tf.int32))
+    dataset = _compat.GeneratedDataset(tf.constant(4), functions, tf.TensorSpec([], tf.int32))
     assert integers(dataset.take(2)) == [10, 10]
     assert int(finished) == 5
 
@@ -57,8 +57,10 @@ def test_a_python_iterator_serves_graphs_from_its_dataset():
 
 def test_a_graph_raises_every_kind_of_error_from_a_slot():
     fail = tf.function(_compat.ErrorSlot.raise_from)
+    # TensorFlow reports these two as InternalError when an op of this kind raises them.
+    reserved = (tf.errors.OutOfRangeError, tf.errors.UnavailableError)
     for kind in (getattr(tf.errors, name) for name in dir(tf.errors) if name.endswith("Error")):
-        if kind in tf.errors.OpError.__subclasses__() and kind is not tf.errors.OutOfRangeError:
+        if kind in tf.errors.OpError.__subclasses__() and kind not in reserved:
             slot = _compat.ErrorSlot(kind(None, None, 'a "é"\n\\'))
             path = slot.path
             with pytest.raises(kind, match=r'a "é"\n\\'):

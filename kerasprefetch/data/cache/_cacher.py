@@ -109,8 +109,8 @@ def as_cacher(name: str, value: Any) -> Cacher:
 
 def as_index(index: Any) -> int:
     """`index` as an `int` that fits in 64 bits."""
-    if hasattr(index, "__index__") and -(2**63) <= operator.index(index) < 2**63:
-        return operator.index(index)
+    if hasattr(index, "__index__") and -(2**63) <= (number := operator.index(index)) < 2**63:
+        return number
     raise _validation.bad_argument("index", "an integer of 64 bits", index)
 
 

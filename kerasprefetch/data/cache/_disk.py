@@ -1,5 +1,6 @@
 """The cacher that outlives the process."""
 
+import atexit
 import contextlib
 import os
 import sqlite3
@@ -55,6 +56,7 @@ class Disk(Cacher):
         self._warned: set[str] = set()
         _database.refuse_if_foreign(self.path)
         self._open()
+        _open_cachers.add(self)
 
     def __contains__(self, index: int) -> bool:
         return self._read(index) is not None
@@ -155,7 +157,6 @@ class Disk(Cacher):
                 self._connection = _database.open_for_reading(self.path)
         self._identity = _database.identity(self.path)
         self._close = weakref.finalize(self, _close, self._connection)
-        # At exit a pipeline may still be running, and all that it stored is committed.
         self._close.atexit = False
         return None
 
@@ -166,6 +167,18 @@ class Disk(Cacher):
         if topic not in self._warned:
             self._warned.add(topic)
             warnings.warn(f'The cache in "{self.path}" {message}', stacklevel=1)
+
+
+_open_cachers: weakref.WeakSet[Disk] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Folds each log into its database. A pipeline that is still running just misses."""
+    for cacher in list(_open_cachers):
+        with cacher._lock:
+            cacher._close()
+            cacher._connection = None
 
 
 def _close(connection: sqlite3.Connection | None) -> None:

@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from kerasprefetch.data.cache._cacher import Cacher
 
-HIT, STORE, SKIP = np.int32(0), np.int32(1), np.int32(2)
+HIT, STORE, SKIP = (np.array(verdict, np.int32) for verdict in range(3))
 
 _HEADER_BYTES = 32
 _INPUT_BYTES = 8
@@ -54,7 +54,7 @@ class Entries:
                 return [HIT, *tensors]
             return [STORE if self._cacher._wants(index) else SKIP, *self._blanks]
 
-    def store(self, ticket: np.ndarray, *tensors: Any) -> np.int32:
+    def store(self, ticket: np.ndarray, *tensors: Any) -> np.ndarray:
         index, header = self._read_ticket(ticket)
         chunks = [header]
         for tensor, dtype in zip(tensors, self._dtypes, strict=True):

@@ -29,6 +29,8 @@ class _Callbacks:
         self._readers: weakref.WeakValueDictionary[int, Reader] = weakref.WeakValueDictionary()
         self._owned: dict[int, Reader] = {}
         self._error_slots: dict[int, _compat.ErrorSlot] = {}
+        # Made once, since converting them for each element is slow.
+        self._ready = [tf.constant(_READY, tf.float64), tf.constant("")]
         self._blanks = [
             tf.zeros([0], s.dtype) for s in specs.flatten(pipeline.dataset.element_spec)
         ]
@@ -52,7 +54,7 @@ class _Callbacks:
 
     def poll(self, number: Any, state: Any) -> list[Any]:
         """The new state, where to find the error if there is one, and the element's tensors."""
-        number, since = int(number), float(state)
+        number, since = int(number.numpy()), float(state.numpy())
         interrupted = _interrupts.last_seen()
         if since == _UNASKED:
             since = time.monotonic()
@@ -66,7 +68,7 @@ class _Callbacks:
             return [since, "", *self._blanks]
         if isinstance(item, Failure):
             return self._fail(number, item)
-        return [_READY, "", *specs.flatten(item)]
+        return [*self._ready, *specs.flatten(item)]
 
     def _fail(self, number: int, failure: Failure) -> list[Any]:
         slot = self._error_slots[number] = _compat.ErrorSlot(failure.exception())
@@ -85,7 +87,7 @@ class Bridge:
         _interrupts.watch()
         number = _NEW_READER if reader is None else self._callbacks.register(reader)
         return _compat.GeneratedDataset(
-            tf.constant(number, tf.int64), *self._functions, self.element_spec
+            tf.constant(number, tf.int64), self._functions, self.element_spec
         )
 
     @functools.cached_property

@@ -98,23 +98,27 @@ class _Worker(threading.Thread):
 
     def run(self) -> None:
         try:
-            self._fill(iter(self._pipeline.dataset))
+            # Deleting an iterator can be slow, so it lives until the consumer has its last item.
+            iterator = iter(self._pipeline.dataset)
+            last = self._fill(iterator)
         except Exception as error:
-            self._buffer.put(self.policy.failure(error, final=True))
+            last = self.policy.failure(error, final=True)
         if self._ignored > _LOGGED_IN_FULL:
             _logger.warning("%s ignored %d errors in all.", self.policy.label, self._ignored)
+        self._buffer.put(last)
 
-    def _fill(self, iterator: tf.data.Iterator) -> None:
+    def _fill(self, iterator: tf.data.Iterator) -> Any:
+        """Buffers every item but the last, which it returns."""
         room = self._pipeline.capacity
-        while not self._cancelled:
+        while True:
             if room:
                 room -= 1
             else:
                 self._taken.get()
             item = self._read(iterator)
-            self._buffer.put(item)
             if _is_last(item):
-                return
+                return item
+            self._buffer.put(item)
 
     def _read(self, iterator: tf.data.Iterator) -> Any:
         policy = self.policy
