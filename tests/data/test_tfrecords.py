@@ -84,8 +84,10 @@ def every_shape(i):
     }
 
 
-def test_every_shape_comes_back_as_written(tmp_path):
+@pytest.mark.parametrize("without", [None, "nothing"])
+def test_every_shape_comes_back_as_written(tmp_path, without):
     dataset = Dataset.range(5, output_type=tf.int32).map(every_shape)
+    dataset = dataset.map(lambda row: {key: part for key, part in row.items() if key != without})
     assert kp.data.write_tfrecords(dataset, tmp_path, 2) == 5
     read = kp.data.read_tfrecords(tmp_path)
     assert elements(read) == elements(dataset)

@@ -15,6 +15,8 @@ def example(i):
 
 class TinySentences(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
+    # TensorFlow Datasets may fail to work this out inside a namespace package.
+    code_path = tfds.core.Path(__file__)
 
     def _info(self):
         features = tfds.features

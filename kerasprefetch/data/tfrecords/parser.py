@@ -8,6 +8,7 @@ import tensorflow as tf
 from google.protobuf import message
 
 from kerasprefetch import _validation, specs
+from kerasprefetch._compat_batching import light_map
 from kerasprefetch.data import example_format
 from kerasprefetch.data.tfrecords import stream
 
@@ -55,7 +56,10 @@ class Parser:
 
     def rows(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Parsed batches as single elements."""
-        rows = batches.unbatch()
+        if self.one_at_a_time:
+            rows = light_map(batches, lambda batch: tf.nest.map_structure(_only_row, batch))
+        else:
+            rows = batches.unbatch()
         expected = {**rows.element_spec, **self.spec} if self.stock else self.spec
         pairs = zip(tf.nest.flatten(rows.element_spec), tf.nest.flatten(expected), strict=True)
         if all(specs.is_none(wanted) or found == wanted for found, wanted in pairs):
@@ -67,10 +71,17 @@ class Parser:
         )
 
     @property
-    def pads(self) -> bool:
-        """Whether a row of a batch takes its shape from the longest one."""
+    def one_at_a_time(self) -> bool:
+        """Whether single elements cannot be had by unbatching.
+
+        Some parts take their shape from the longest row of a batch, and TensorFlow 2.20 crashes on
+        unbatching a dense one with no values.
+        """
         parts = [*tf.nest.flatten(self.spec), *self.stock.values()]
-        return any(isinstance(part, _PADDED_IN_A_BATCH) for part in parts)
+        return any(
+            isinstance(part, _PADDED_IN_A_BATCH) or 0 in list(getattr(part, "shape", ()))
+            for part in parts
+        )
 
     def _check_partitions(self, records: tf.Tensor, origins: tf.Tensor) -> Iterator[Any]:
         # Stock parsing lets a record with wrong partitions take values from the next one.
@@ -89,6 +100,14 @@ class Parser:
                 holds, counts = _fits(partition, parsed, counts)
                 complaint = f"does not match its {type(partition).__name__} partition"
                 yield example_format.require(holds, origins, name, complaint)
+
+
+def _only_row(part: Any) -> Any:
+    if not isinstance(part, tf.SparseTensor):
+        return None if part is None else part[0]
+    row = tf.SparseTensor(part.indices[:, 1:], part.values, part.dense_shape[1:])
+    row.set_shape(part.shape[1:])
+    return row
 
 
 def _fits(partition: Any, parsed: Mapping[str, Any], counts: tf.Tensor) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ def read_tfrecords(
 ) -> tf.data.Dataset:
     """Reads `tf.Example` or `tf.SequenceExample` records, plain or compressed.
 
-    Up to 16 files are read in turn, so that many shards of `write_tfrecords` come back in the order
+    Files are read in turn, 16 at a time, so up to 16 shards come back in the order they were
     written. The dataset runs on the tf.data service, its iterators can be checkpointed, and
     tf.distribute shares it between any number of workers. Its cardinality is known for folders of
     `write_tfrecords`.
@@ -102,7 +102,7 @@ def _pipeline(
         records = records.shuffle(shuffle_buffer, seed)
     at_once = max(1, min(_ROWS_PARSED_AT_ONCE, _BYTES_PARSED_AT_ONCE // record_size))
     # Reading and parsing take about equally long, and the buffer lets them overlap.
-    batches = records.batch(batch_size or (1 if reader.pads else at_once)).prefetch(2)
+    batches = records.batch(batch_size or (1 if reader.one_at_a_time else at_once)).prefetch(2)
     dataset = _compat.light_map(batches, parse)
     if batch_size is None:
         dataset = reader.rows(dataset)
