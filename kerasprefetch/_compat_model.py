@@ -134,3 +134,8 @@ def is_stateful(op_type: str) -> bool:
     """Whether ops of this type have state or side effects. An unknown type may."""
     definition = op_def_registry.get(op_type)
     return definition is None or definition.is_stateful
+
+
+def flat_caller(function: Any) -> Callable[..., Any]:
+    """Calls a concrete function of plain tensors, without matching them to its signature."""
+    return lambda *tensors: function._call_flat(list(tensors), function.captured_inputs)

@@ -73,7 +73,7 @@ class Model(keras.Model):
             else:
                 x = inputs.lists_to_tensors(x)
                 if self.call_spec is None:
-                    vars(self)["call_spec"] = call_specs.of(x)
+                    self.__dict__["call_spec"] = call_specs.of(x)
             args = (x, *args[1:])
         return super().__call__(*args, **kwargs)
 
@@ -262,13 +262,13 @@ class Model(keras.Model):
             cls = type(self)
             stock = all(getattr(cls, name) is getattr(Model, name) for name in _SEE_INPUTS)
             stock = stock and cls.call is _compat.Functional.call
-            vars(self)["_runtime"] = runtime.Runtime(self, Model if stock else None)
-        return vars(self)["_runtime"]
+            self.__dict__["_runtime"] = runtime.Runtime(self, Model if stock else None)
+        return self.__dict__["_runtime"]
 
     def __setattr__(self, name: str, value: Any) -> None:
         # This is how Keras drops its own traces: in `compile`, in `quantize`, or when forced.
         if name in ("train_function", "test_function", "predict_function"):
-            vars(self).pop("_runtime", None)
+            self.__dict__.pop("_runtime", None)
         super().__setattr__(name, value)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:

@@ -36,7 +36,7 @@ class Cut:
         readers = [node for node in self._back if node not in self._inner]
         self._crossing = _name(graph, self._front, _crossing(graph, self._front, readers))
         self._kinds: dict[str, Any] = {}
-        self.moves_something = bool(self._front or self._inner)
+        self.moves_something: bool = bool(self._front or self._inner)
 
     def preprocess(self, x: Any) -> Any:
         """Runs the front: one tensor, or a dict of those that cross the cut."""

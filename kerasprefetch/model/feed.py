@@ -1,5 +1,6 @@
 """The end of the input pipeline: this process's rows, for each replica, past the model's front."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from kerasprefetch.model.cluster import Cluster, RowFilter
 from kerasprefetch.model.sources import Source
 
 _Policy = tf.data.experimental.AutoShardPolicy
+# Enough to keep preparing text while the step is being traced. The tuner would start at one.
+_TEXT_BATCHES_AHEAD = 32
 
 
 class Feed:
@@ -55,12 +58,14 @@ class Feed:
         device = placement(dataset)
         if shard and cluster.num_workers > 1:
             self.votes, dataset = True, self._shard(dataset)
+        text = any(part.dtype == tf.string for part in specs.flatten(dataset.element_spec))
+        ahead = _TEXT_BATCHES_AHEAD if front and text else tf.data.AUTOTUNE
         prepare = tf.autograph.experimental.do_not_convert(self._prepare)
         calls = tf.data.AUTOTUNE if front else None
         dataset = dataset.map(prepare, num_parallel_calls=calls, deterministic=calls and True)
         # A strategy places each share itself.
         target = device if device and cluster.num_replicas == 1 else "CPU:0"
-        self._dataset = dataset.apply(prefetch_to_device(target))
+        self._dataset = dataset.apply(prefetch_to_device(target, ahead))
 
     def _shard(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         policy = dataset.options().experimental_distribute.auto_shard_policy
@@ -107,7 +112,11 @@ class Feed:
 
     def close(self) -> None:
         """Frees the threads and buffers of the pass."""
-        self.iterator = None
+        held, self.iterator = [self.iterator], None
+        if held[0] is not None:
+            # Deleting an iterator often waits for tf.data's tuner to wake up, which can take as
+            # long again as the pass did.
+            threading.Thread(target=held.clear).start()
 
     def next(self) -> Any:
         """The tensors of the next step, or `None` at the end."""

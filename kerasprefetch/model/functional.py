@@ -22,7 +22,8 @@ def become_functional(model: keras.Model) -> None:
     subclass of `kp.Model` could be constructed.
     """
     if not isinstance(model, _compat.Functional):
-        object.__setattr__(model, "__class__", _twin(type(model)))
+        cls: type = type(model)
+        object.__setattr__(model, "__class__", _twin(cls))
         # Keras has bound the old class's `build` to the instance.
         vars(model).pop("build", None)
 

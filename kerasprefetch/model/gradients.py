@@ -6,14 +6,13 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _compat_model as _compat
-from kerasprefetch._ops import replicas
+from kerasprefetch._ops import replicas, slices
 
 
 def apply(optimizer: keras.Optimizer, gradients: list[Any], variables: list[Any]) -> None:
     """Updates `variables` by the sum of `gradients` over the replicas."""
+    gradients = list(map(_merge_repeats, gradients))
     if replicas.count() == 1:
-        if not _merges_repeats(optimizer):
-            gradients = [_merge_repeats(gradient) for gradient in gradients]
         optimizer.apply(gradients, variables)
         return
     # Keras would clip each replica's gradient before the sum, and TensorFlow would pad the
@@ -23,26 +22,18 @@ def apply(optimizer: keras.Optimizer, gradients: list[Any], variables: list[Any]
         optimizer.apply(gradients, variables)
 
 
-def _merges_repeats(optimizer: keras.Optimizer) -> bool:
-    return type(optimizer).__module__.startswith("kerasprefetch.")
-
-
 def _merge_repeats(gradient: Any) -> Any:
-    """Sums the slices of each id. Stock optimizers square them one by one."""
-    if not isinstance(gradient, tf.IndexedSlices):
-        return gradient
-    ids, places = tf.unique(gradient.indices)
-    values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids))
-    return tf.IndexedSlices(values, ids, gradient.dense_shape)
+    # Stock optimizers square the slices of one id one by one.
+    sliced = isinstance(gradient, tf.IndexedSlices)
+    return slices.Divisible.of(slices.merge(gradient)) if sliced else gradient
 
 
 def _sum_over_replicas(gradients: list[Any]) -> list[Any]:
-    dense = [gradient for gradient in gradients if isinstance(gradient, tf.Tensor)]
-    sums = iter(replicas.add(dense))
+    sums = iter(replicas.add([each for each in gradients if isinstance(each, tf.Tensor)]))
 
     def total(gradient: Any) -> Any:
-        if not isinstance(gradient, tf.IndexedSlices):
-            return None if gradient is None else next(sums)
-        return _merge_repeats(replicas.join_slices(_merge_repeats(gradient)))
+        if isinstance(gradient, tf.IndexedSlices):
+            return _merge_repeats(replicas.join_slices(gradient))
+        return None if gradient is None else next(sums)
 
     return [total(gradient) for gradient in gradients]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from kerasprefetch import _compat_model as _compat
 from kerasprefetch import specs
 from kerasprefetch._ops import replicas
 from kerasprefetch.model.cluster import Cluster
@@ -81,7 +82,7 @@ class Steps:
         step = tf.function(
             self._on_all_replicas, autograph=False, jit_compile=self._model.jit_compile or None
         )
-        return step.get_concrete_function(*specs.flatten(self._share_specs))
+        return _compat.flat_caller(step.get_concrete_function(*specs.flatten(self._share_specs)))
 
     @property
     def _share_specs(self) -> list[Any]:

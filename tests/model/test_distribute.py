@@ -1,5 +1,8 @@
+import fcntl
 import functools
+import os
 import pickle
+import re
 import sys
 
 import keras
@@ -12,8 +15,7 @@ from tests import loopback
 from tests.model import scenarios, toys, workers
 from tests.model.toys import IDS, TAGS
 
-# One group, so that a parallel run starts the workers once.
-pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("distribute")]
+pytestmark = pytest.mark.timeout(600)
 every_scenario = pytest.mark.parametrize("scenario", scenarios.ALL, ids=lambda s: s.__name__)
 
 
@@ -81,8 +83,15 @@ def test_training_goes_on_after_a_failed_step(mirrored):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("workers")
-    loopback.run([sys.executable, "-m", "tests.model.workers", folder], timeout=500)
+    # The processes of a parallel test run share one cluster's results.
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "workers"
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "done").exists():
+            loopback.run([sys.executable, "-m", "tests.model.workers", folder], timeout=400)
+            (folder / "done").touch()
     return folder
 
 
@@ -128,3 +137,10 @@ def test_the_chief_alone_exports(folder):
     assert not (folder / "export1").exists()
     served = tf.saved_model.load(str(folder / "export0")).serve(toys.ragged([[3]], tf.int64))
     assert_close(served.values[0].numpy(), results(folder, "restart")[1]["weights"][0][3])
+
+
+def test_the_example_starts_a_cluster_learns_and_exports(tmp_path):
+    output = loopback.run([sys.executable, "examples/distributed.py", "--out", tmp_path], 200)
+    assert float(re.search(r"2 replicas, held-out accuracy (.*)%", output)[1]) > 95
+    scores = kp.serving.load(tmp_path / "model")(["rain and snow", "our team"])
+    assert np.argmax(scores, axis=1).tolist() == [0, 1]

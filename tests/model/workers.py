@@ -4,53 +4,25 @@ The first job runs every scenario, and then loses a worker in the middle of an e
 job is its restart. Each worker pickles its results into the folder.
 """
 
-import json
 import os
 import pickle
 import signal
-import subprocess
 import sys
-import time
 import warnings
 from pathlib import Path
 
-DEADLINE = 240
+import keras
+import tensorflow as tf
+
+import kerasprefetch as kp
+from examples.distributed import run_local_cluster
+from tests.model import scenarios, toys
+
 ROWS = 61
-
-
-def launch(folder, job, ports):
-    cluster = {"worker": [f"localhost:{port}" for port in ports]}
-    workers = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.model.workers", folder, job],
-            env=os.environ
-            | {
-                "TF_CONFIG": json.dumps(
-                    {"cluster": cluster, "task": {"type": "worker", "index": i}}
-                )
-            },
-        )
-        for i in range(2)
-    ]
-    end = time.monotonic() + DEADLINE
-    # As a cluster manager would, end the job when one of its workers has failed.
-    while time.monotonic() < end:
-        statuses = [worker.poll() for worker in workers]
-        if any(statuses) or None not in statuses:
-            break
-        time.sleep(0.1)
-    for worker in workers:
-        worker.kill()
-        worker.wait()
-    return statuses
 
 
 def times_seen(strategy, data, **options):
     """How often `fit` trained on each row. Row `i` holds the id `i`, once or more."""
-    import keras
-    import tensorflow as tf
-
-    import kerasprefetch as kp
 
     class Total(keras.Loss):
         def call(self, y_true, y_pred):
@@ -69,9 +41,6 @@ def times_seen(strategy, data, **options):
 
 
 def sharding(strategy, folder, index):
-    import tensorflow as tf
-
-    import kerasprefetch as kp
 
     def with_policy(dataset, name):
         options = tf.data.Options()
@@ -101,8 +70,6 @@ def sharding(strategy, folder, index):
 
 def sent_in_a_step(strategy, rows):
     """The bytes that cross loopback for 12 steps on a table of this many rows."""
-    import kerasprefetch as kp
-    from tests.model import toys
 
     def sent():
         return int(Path("/proc/net/dev").read_text().split("lo:")[1].split()[0])
@@ -119,10 +86,6 @@ def sent_in_a_step(strategy, rows):
 
 def resumable(strategy, folder, die=False):
     """Trains for three epochs with a backup. With `die`, is killed within the last of them."""
-    import keras
-
-    import kerasprefetch as kp
-    from tests.model import toys
 
     with strategy.scope():
         model = toys.tagger()
@@ -141,12 +104,9 @@ def resumable(strategy, folder, die=False):
 
 
 def work(folder, job):
-    import tensorflow as tf
 
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     index = strategy.cluster_resolver.task_id
-
-    from tests.model import scenarios
 
     # Each worker has folders of its own, as on machines that share no disk.
     backup = folder / f"backup{index}"
@@ -166,6 +126,7 @@ if __name__ == "__main__":
     if len(sys.argv) > 2:
         work(Path(sys.argv[1]), sys.argv[2])
     else:
-        statuses = launch(sys.argv[1], "first", (20001, 20002))
+        command = [sys.executable, "-m", "tests.model.workers", sys.argv[1]]
+        statuses = run_local_cluster([*command, "first"], 2)
         assert statuses[1] == -signal.SIGKILL, statuses
-        assert launch(sys.argv[1], "restart", (20003, 20004)) == [0, 0]
+        assert run_local_cluster([*command, "restart"], 2) == [0, 0]

@@ -1,0 +1,108 @@
+"""Trains a text classifier on several workers.
+
+    python examples/distributed.py                      # starts two workers on this machine
+    TF_CONFIG='{"cluster": ..., "task": ...}' python examples/distributed.py --data records
+
+With `TF_CONFIG` set, the process is one worker of that cluster. TensorFlow's workers listen on
+every network interface and ask for no credentials, so run them on a network that you trust.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+import keras
+import tensorflow as tf
+
+import kerasprefetch as kp
+
+
+def run_local_cluster(command, num_workers):
+    """Runs `command` once for each worker until all are done or one fails. Gives their statuses."""
+    with contextlib.ExitStack() as stack:
+        free = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(num_workers)
+        ]
+        cluster = {"worker": [f"localhost:{port.getsockname()[1]}" for port in free]}
+    workers = []
+    try:
+        for index in range(num_workers):
+            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            workers.append(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}))
+        while None in (statuses := [worker.poll() for worker in workers]) and not any(statuses):
+            time.sleep(0.1)
+        return statuses
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+
+
+def made_up_texts(count=2000):
+    """Sentences of common words, with a few that give away one of two topics."""
+    rng = random.Random(0)
+    common = ["the", "a", "of", "and", "today", "very", "was", "is", "our", "their"]
+    topics = [["rain", "wind", "cloud", "snow", "frost"], ["goal", "match", "team", "score", "coach"]]
+    labels = [rng.randrange(2) for _ in range(count)]
+    texts = [
+        " ".join(rng.choices(common, k=rng.randrange(12)) + rng.choices(topics[label], k=2))
+        for label in labels
+    ]
+    return tf.data.Dataset.from_tensor_slices({"text": texts, "label": labels})
+
+
+def train(args):
+    # This comes before any other TensorFlow op.
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    chief = strategy.extended.should_checkpoint
+    with strategy.scope():
+        model = kp.models.text_classifier(args.classes)
+
+    # Every worker builds the same pipeline, and `fit` gives each row to one of them.
+    rows = kp.data.read_tfrecords(args.data) if args.data else made_up_texts()
+    rows = rows.map(lambda row: (row["text"], row["label"]))
+    held_out = rows.take(args.held_out).apply(kp.data.ragged_batch(args.batch_size))
+    batches = rows.skip(args.held_out).shuffle(10_000).apply(kp.data.ragged_batch(args.batch_size))
+
+    backup = keras.callbacks.BackupAndRestore(f"{args.out}/backup", double_checkpoint=True)
+    model.fit(batches, epochs=args.epochs, callbacks=[backup], verbose=2 if chief else 0)
+    accuracy = model.evaluate(held_out, verbose=0, return_dict=True)["accuracy"]
+    folder = model.export(f"{args.out}/model")
+    if chief:
+        print(f"{strategy.num_replicas_in_sync} replicas, held-out accuracy {accuracy:.1%}")
+        print(f"Exported to {folder}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--workers", type=int, default=2, help="without TF_CONFIG, how many to start"
+    )
+    parser.add_argument("--data", help="a write_tfrecords folder of `text` and integer `label`")
+    parser.add_argument("--classes", type=int, default=2)
+    parser.add_argument("--held-out", type=int, default=200, help="rows to evaluate on")
+    parser.add_argument("--batch-size", type=int, default=128, help="over all workers")
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--out", help="for the backup and the export; keep it across restarts")
+    args = parser.parse_args()
+    if args.workers < 1:
+        parser.error("--workers must be at least 1")
+    args.out = args.out or tempfile.mkdtemp(prefix="distributed-")
+
+    if "TF_CONFIG" in os.environ:
+        train(args)
+        return
+    statuses = run_local_cluster([sys.executable, *sys.argv, "--out", args.out], args.workers)
+    if any(statuses):
+        sys.exit(f"A worker failed. Run again with --out {args.out} to resume.")
+
+
+if __name__ == "__main__":
+    main()
