@@ -1,7 +1,7 @@
 """Optimizers that touch only the table rows that a batch uses.
 
-They take the options of any Keras optimizer. Schedules and clipping keep a step sparse. Loss
-scaling, `weight_decay`, `use_ema` and `gradient_accumulation_steps` cost the whole table a step.
+They take the options of any Keras optimizer. Schedules and clipping keep a step sparse. `weight_decay`,
+`use_ema`, `gradient_accumulation_steps` and `LossScaleOptimizer` cost the whole table a step.
 """
 
 from collections.abc import Sequence
@@ -25,6 +25,11 @@ class _SparseOptimizer(_compat.OptimizerHooks, keras.optimizers.Optimizer):
         super().__init__(
             float(learning_rate) if type(learning_rate) is int else learning_rate, **kwargs
         )
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        if self.loss_scale_factor is not None:
+            grads = [slices.Divisible.of(gradient) for gradient in grads]
+        super().apply(grads, trainable_variables)
 
     def clip(self, gradients: Sequence[Any]) -> Sequence[Any]:
         if not (self.clipnorm or self.global_clipnorm or self.clipvalue):

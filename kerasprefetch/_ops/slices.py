@@ -1,6 +1,21 @@
 """Sparse gradients, and reading and writing just their rows. Rows of `None` mean all of them."""
 
+from typing import Any
+
 import tensorflow as tf
+
+
+class Divisible(tf.IndexedSlices):
+    """Slices with the `/` by which Keras undoes `loss_scale_factor`."""
+
+    @classmethod
+    def of(cls, gradient: Any) -> Any:
+        if not isinstance(gradient, tf.IndexedSlices):
+            return gradient
+        return cls(gradient.values, gradient.indices, gradient.dense_shape)
+
+    def __truediv__(self, divisor: float) -> tf.IndexedSlices:
+        return tf.IndexedSlices(self.values / divisor, self.indices, self.dense_shape)
 
 
 def merge(gradient: tf.IndexedSlices) -> tf.IndexedSlices:

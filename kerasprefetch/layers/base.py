@@ -42,7 +42,7 @@ class RaggedLayer(keras.layers.Layer):
     @property
     def title(self) -> str:
         """How an error names this layer."""
-        return f'{type(self).__name__} "{self.name}"'
+        return f"{type(self).__name__} `{self.name}`"
 
     def check(self, x: Any, what: str, kinds: Collection[str] = (), min_rank: int = 0) -> None:
         """Refuses `x` unless its dtype is of one of `kinds` and it has `min_rank` axes or more.

@@ -62,6 +62,8 @@ class TableLayer(base.RaggedLayer):
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
+        # Keras marks an object as shared only from the second time that it meets it.
+        serialize(self.shared_with)
         return {
             **super().get_config(),
             "embeddings_initializer": serialize(self.embeddings_initializer),
