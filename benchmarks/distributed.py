@@ -65,8 +65,8 @@ def measure(name, strategy, repeats, quiet=False):
     for size in () if quiet else SIZES:
         seconds, sent = (statistics.median(c) / STEPS for c in zip(*costs[size][1:], strict=True))
         print(
-            f"{name:13} 2^{size} rows {seconds * 1e3:6.1f} ms a step {BATCH / seconds:9,.0f} rows/s "
-            f"{sent / 1e3:6,.0f} kB a step",
+            f"{name:13} 2^{size} rows {seconds * 1e3:6.1f} ms a step "
+            f"{BATCH / seconds:9,.0f} rows/s {sent / 1e3:6,.0f} kB a step",
             flush=True,
         )
 

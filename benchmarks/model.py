@@ -56,9 +56,8 @@ def main():
                 data, epochs=args.epochs, verbose=0, callbacks=[clock], shuffle=False, **options
             )
             first, *later = np.diff(clock.times)
-            print(
-                f"{read.__name__:10}{name:32} first {first:.2f} s, later {statistics.median(later):.2f} s"
-            )
+            typical = statistics.median(later)
+            print(f"{read.__name__:10}{name:32} first {first:.2f} s, later {typical:.2f} s")
 
 
 if __name__ == "__main__":

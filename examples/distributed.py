@@ -27,10 +27,9 @@ import kerasprefetch as kp
 def run_local_cluster(command, num_workers):
     """Runs `command` once for each worker until all are done or one fails. Gives their statuses."""
     with contextlib.ExitStack() as stack:
-        free = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(num_workers)
-        ]
-        cluster = {"worker": [f"localhost:{port.getsockname()[1]}" for port in free]}
+        free = [socket.create_server(("127.0.0.1", 0)) for _ in range(num_workers)]
+        ports = [stack.enter_context(each).getsockname()[1] for each in free]
+    cluster = {"worker": [f"localhost:{port}" for port in ports]}
     workers = []
     try:
         for index in range(num_workers):
@@ -49,7 +48,7 @@ def made_up_texts(count=2000):
     """Sentences of common words, with a few that give away one of two topics."""
     rng = random.Random(0)
     common = ["the", "a", "of", "and", "today", "very", "was", "is", "our", "their"]
-    topics = [["rain", "wind", "cloud", "snow", "frost"], ["goal", "match", "team", "score", "coach"]]
+    topics = [["rain", "wind", "cloud", "snow"], ["goal", "match", "team", "coach"]]
     labels = [rng.randrange(2) for _ in range(count)]
     texts = [
         " ".join(rng.choices(common, k=rng.randrange(12)) + rng.choices(topics[label], k=2))

@@ -11,6 +11,17 @@ def count() -> int:
     return 1 if context is None else context.num_replicas_in_sync
 
 
+def own_copy(variable: tf.Variable) -> tf.Variable:
+    """This replica's copy of `variable`. `tf.gather` reads the whole of a distributed one."""
+    if not isinstance(variable, tf.distribute.DistributedValues):
+        return variable
+    try:
+        handle = variable.handle
+    except ValueError:  # There is no running replica or update, and all copies are alike.
+        return variable.values[0]
+    return next((copy for copy in variable.values if copy.handle is handle), variable)
+
+
 def add(values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """The sum of each of `values` over the replicas."""
     if count() == 1 or not values:

@@ -68,7 +68,7 @@ class Model(keras.Model):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and not inputs.is_symbolic(args[0]):
             x = args[0]
-            if _compat.graph_of(self) and type(self).call is _compat.Functional.call:
+            if functional.has_plain_graph(self):
                 x = inputs.conform(self, x, kwargs.pop("mask", None))
             else:
                 x = inputs.lists_to_tensors(x)
@@ -261,7 +261,6 @@ class Model(keras.Model):
         if self._runtime is None:
             cls = type(self)
             stock = all(getattr(cls, name) is getattr(Model, name) for name in _SEE_INPUTS)
-            stock = stock and cls.call is _compat.Functional.call
             self.__dict__["_runtime"] = runtime.Runtime(self, Model if stock else None)
         return self.__dict__["_runtime"]
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from kerasprefetch import _compat_model as _compat
 from kerasprefetch import specs
-from kerasprefetch.model import inputs, purity, rows
+from kerasprefetch.model import functional, inputs, purity, rows
 
 
 class Cut:
@@ -81,12 +81,6 @@ class Cut:
         return entries
 
 
-def has_plain_graph(model: Any) -> bool:
-    """Whether `model` is a functional or sequential model that does nothing but run its graph."""
-    plain = getattr(type(model), "call", None) in (_compat.Functional.call, keras.Sequential.call)
-    return plain and _compat.graph_of(model) is not None
-
-
 def _models_at_the_cut(graph: keras.Model, front: list[Any], back: list[Any]) -> list[Any]:
     """The nested models that read the front alone, and so may have a front of their own."""
     ready = {id(t) for t in (*graph.inputs, *(t for node in front for t in node.outputs))}
@@ -100,7 +94,7 @@ def _models_at_the_cut(graph: keras.Model, front: list[Any], back: list[Any]) ->
     return [
         node
         for node in back
-        if has_plain_graph(node.operation)
+        if functional.has_plain_graph(node.operation)
         and calls[node.operation] == 1
         and ready.issuperset(map(id, node.input_tensors))
         and takes_as_declared(node)

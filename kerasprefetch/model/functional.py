@@ -1,4 +1,4 @@
-"""Making one model functional without changing its class for every other."""
+"""Telling functional models from others, and making one without changing its class for all."""
 
 import contextlib
 import functools
@@ -26,6 +26,12 @@ def become_functional(model: keras.Model) -> None:
         object.__setattr__(model, "__class__", _twin(cls))
         # Keras has bound the old class's `build` to the instance.
         vars(model).pop("build", None)
+
+
+def has_plain_graph(model: Any) -> bool:
+    """Whether `model` is a functional or sequential model that does nothing but run its graph."""
+    plain = getattr(type(model), "call", None) in (_compat.Functional.call, keras.Sequential.call)
+    return plain and _compat.graph_of(model) is not None
 
 
 def scope_of(model: keras.Model) -> contextlib.AbstractContextManager[Any]:

@@ -31,11 +31,10 @@ class Runtime:
 
     @functools.cached_property
     def _cut(self) -> Cut | None:
-        graph = _compat.graph_of(self._model)
-        if graph is None or self._make is None:
+        if self._make is None or not functional.has_plain_graph(self._model):
             return None
         # Frozen layers may be heavy, and the pipeline runs on the host.
-        cut = Cut(graph, move_frozen=False)
+        cut = Cut(self._model, move_frozen=False)
         return cut if cut.moves_something else None
 
     def open(

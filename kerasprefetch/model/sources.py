@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _conversion, _validation
-from kerasprefetch.model import inputs, rows
+from kerasprefetch.model import functional, inputs, rows
 
 
 class Source(NamedTuple):
@@ -29,8 +29,7 @@ def is_in_memory(x: Any) -> bool:
 
 def to_tensors(model: keras.Model, x: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
     """Data in memory as `(x, y, sample_weight)` of tensors that agree on the number of rows."""
-    graph = _compat.graph_of(model)
-    x = inputs.to_tensors(graph, x) if graph else _nest_of_tensors(x)
+    x = inputs.to_tensors(model, x) if functional.has_plain_graph(model) else _nest_of_tensors(x)
     data = (x, _nest_of_tensors(y), _nest_of_tensors(weights))
     counts = {int(rows.count(part)) for part in rows.parts_with_rows(data)}
     if len(counts) != 1:

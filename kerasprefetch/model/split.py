@@ -10,7 +10,7 @@ from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _validation, specs
 from kerasprefetch.model import functional
 from kerasprefetch.model.core import Model
-from kerasprefetch.model.cut import Cut, has_plain_graph
+from kerasprefetch.model.cut import Cut
 
 
 def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
@@ -42,7 +42,7 @@ def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
         >>> ids.row_lengths().numpy().tolist(), rest(ids).shape
         ([2, 4], TensorShape([2, 4]))
     """
-    if not has_plain_graph(model):
+    if not functional.has_plain_graph(model):
         expected = "a functional or sequential model that starts with `keras.Input`"
         raise _validation.bad_argument("model", expected, model)
     graph = _compat.graph_of(model)

@@ -72,6 +72,19 @@ def test_a_dataset_placed_on_a_device_trains(mirrored):
     assert model.evaluate(placed, verbose=0) == pytest.approx(model.evaluate(IDS, TAGS, verbose=0))
 
 
+@pytest.mark.parametrize("optimizer", [kp.optimizers.RowwiseAdagrad, kp.optimizers.LazyAdam])
+def test_a_mirrored_step_makes_no_tensor_as_long_as_the_table(optimizer, mirrored):
+    with mirrored.scope():
+        model = toys.bag(1009, ragged=True)
+        model.compile(optimizer(), toys.logits_loss())
+        model.optimizer.build(model.trainable_variables)
+    batch = toys.ragged(IDS), tf.constant(toys.CLASSES)
+    step = tf.function(lambda: mirrored.run(model.train_step, (batch,)), autograph=False)
+    operations = step.get_concrete_function().graph.get_operations()
+    assert "ResourceGather" in {op.type for op in operations}
+    assert not [op.name for op in operations for t in op.outputs if t.shape[:1] == [1009]]
+
+
 def test_training_goes_on_after_a_failed_step(mirrored):
     with mirrored.scope():
         model = toys.tagger()
