@@ -140,7 +140,8 @@ def _cast(value: Any, spec: tf.TypeSpec, name: str) -> Any:
         fits = (flat >= max(source.min, target.min)) & (flat <= min(source.max, target.max))
         message = f"`{name}` holds a value that does not fit {target.name}."
         with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(fits), [message])]):
-            return tf.cast(value, target)
+            value = tf.nest.map_structure(tf.identity, value, expand_composites=True)
+        return tf.cast(value, target)
     if target.is_floating and (source.is_floating or source.is_integer or source.is_bool):
         return tf.cast(value, target)
     raise _mismatch(name, spec, f"{source.name} values")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import _conversion
+from kerasprefetch import _conversion, tracing
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -146,8 +146,7 @@ class Field:
                 shape,
             ),
         ]
-        with tf.control_dependencies(checks):
-            return tf.sparse.reorder(tf.SparseTensor(tf.identity(indices), values, shape))
+        return tf.sparse.reorder(tracing.after(checks, tf.SparseTensor(indices, values, shape)))
 
     def to_arrays(self, value: Any) -> dict[str, np.ndarray]:
         """`split` for what a caller passes: lists, arrays or tensors."""

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from kerasprefetch import _conversion, specs, tracing
 from kerasprefetch.data import example_format
-from kerasprefetch.serving import fields, graphs, labels, manifest
+from kerasprefetch.serving import fields, graphs, labels, manifest, parallel
 from kerasprefetch.serving.endpoints import Endpoint
 from kerasprefetch.serving.fields import Field
 
@@ -20,7 +20,7 @@ class Signatures:
 
     def __init__(self, endpoint: Endpoint, classes: Any = None, top_k: int | None = None) -> None:
         self.endpoint, self._classes, self._top_k = endpoint, classes, top_k
-        self.core = graphs.trace(endpoint)
+        self.core = parallel.in_pieces(endpoint, graphs.trace(endpoint))
 
     def native(self) -> Any:
         """A `tf.function` of the endpoint's own arguments."""
@@ -74,6 +74,9 @@ class Signatures:
                 origins = tf.strings.join(["Input `examples`, record ", positions])
                 records = _well_formed(records, origins)
                 batch = example_format.parse(records, element, origins=origins)
+                # The model must see neither values nor row splits before every check has passed.
+                ops = tf.compat.v1.get_default_graph().get_operations()
+                batch = tracing.after([op for op in ops if op.type in ("Assert", "If")], batch)
                 return [_as_declared(batch[field.name], field) for field in inputs]
 
         return self._signature(name, [_EXAMPLES], parse)

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import kerasprefetch as kp
 from tests.serving.models import ragged_input
 
+# An op that does not wait for a check only sometimes fails before it.
+ROUNDS = 30
 GOOD = {
     "tokens_values": [1, 2, 3],
     "tokens_row_lengths": [2, 0],
@@ -78,8 +80,9 @@ def record(**features):
     ],
 )
 def test_a_bad_request_names_its_input_and_the_next_one_works(served, changes, message):
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        call(served, **changes)
+    for _ in range(ROUNDS):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            call(served, **changes)
     assert call(served) == [[3], [2]]
 
 
@@ -107,8 +110,9 @@ def test_a_missing_feature_is_an_empty_row(served):
     ],
 )
 def test_a_bad_example_is_named_and_the_next_one_works(served, bad, message):
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        parse(served, record(), bad)
+    for _ in range(ROUNDS):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            parse(served, record(), bad)
     assert parse(served, record(tags=[0])) == [[1]]
 
 
@@ -130,3 +134,16 @@ def test_a_stock_model_names_its_input_and_is_never_fed_padding(tmp_path):
         served.signatures["serving_default"](words=np.array([[4]]))
     with pytest.raises(tf.errors.InvalidArgumentError, match="`words` is dense"):
         parse(served, record(words=[1]), record(words=[1, 2]))
+
+
+def test_an_error_in_one_piece_of_a_large_request_is_still_named(tmp_path):
+    text = keras.Input((), dtype="string", name="text")
+    ids = keras.Input((1,), dtype="int64", name="ids")
+    model = keras.Model(
+        [text, ids], [kp.layers.RaggedHashing(4)(text), kp.layers.EmbeddingBag(4, 1)(ids)]
+    )
+    predict = kp.serving.load(kp.export(model, tmp_path), batch_size=1000)
+    texts, rows = ["x" * 4000] * 200, [[1]] * 199
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"Input `ids`: .*out of range"):
+        predict(texts, [*rows, [4]])
+    assert [len(output) for output in predict(texts, [*rows, [3]]).values()] == [200, 200]

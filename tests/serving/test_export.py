@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
+from kerasprefetch.serving import parallel
 from tests.serving import without_keras
 from tests.serving.models import (
     IDS,
@@ -160,6 +161,26 @@ def mirrored(folder):
     return Case(path, tf.constant(TEXTS), model(tf.constant(TEXTS)), atol=2e-3)
 
 
+def large_request(folder):
+    text, tag = (
+        keras.Input((), dtype="string", name="text"),
+        keras.Input((), dtype="string", name="tag"),
+    )
+    outputs = {
+        "scores": text_model()(text),
+        "tag": keras.layers.StringLookup(vocabulary=["1"])(tag),
+    }
+    model = keras.Model([text, tag], outputs)
+    inputs = [
+        tf.constant([f"word{i} " * 300 for i in range(300)]),
+        tf.strings.as_string(tf.range(300) % 3),
+    ]
+    assert tf.reduce_sum(tf.strings.length(inputs[0])) > parallel.MIN_BYTES
+    path = kp.export(model, folder)
+    assert "ParallelMapDatasetV2" in {node.op for node in without_keras.nodes(path)}
+    return Case(path, inputs, model(inputs))
+
+
 def function(folder):
     scale = tf.Variable(3)
     traced = kp.trace(lambda pair, shift: pair[0] * scale + shift, ([[1]], None), 1)
@@ -192,6 +213,7 @@ BUILDERS = [
     adapted_vocabulary,
     mixed_precision,
     mirrored,
+    large_request,
     function,
     data_transforms,
 ]
