@@ -30,7 +30,12 @@ def within_limit(
         shape,
     ]
     fits = tf.reduce_prod(tf.cast(shape, tf.float64)) <= limit
-    return x.with_flat_values(checks.require(fits, message, x.flat_values))
+    x = x.with_flat_values(checks.require(fits, message, x.flat_values))
+    if x.shape[1] is not None:
+        return x
+    # A mask of the padded size can be made from the splits alone, so they have to wait too.
+    with tf.control_dependencies([x.flat_values]):
+        return rows.from_splits(x.values, tf.identity(x.row_splits))
 
 
 def coordinates(splits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -50,10 +55,17 @@ def batch_size(x: tf.RaggedTensor) -> tf.Tensor:
     return tf.maximum(x.nrows(tf.int64), 1)
 
 
-def pad(x: tf.RaggedTensor, min_length: int = 1) -> tf.Tensor:
-    """`x` with zeros after each row."""
-    cells = tf.stack(coordinates(x.row_splits), axis=1)
-    return scatter(x.values, cells, [batch_size(x), longest(x, min_length)])
+def _cells(splits: tf.Tensor, length: tf.Tensor, at_end: bool) -> tf.Tensor:
+    row, position = coordinates(splits)
+    if at_end:
+        position += length - tf.gather(tf.cast(rows.lengths(splits), tf.int64), row)
+    return tf.stack([row, position], axis=1)
+
+
+def pad(x: tf.RaggedTensor, min_length: int = 1, *, at_end: bool = False) -> tf.Tensor:
+    """Rows of zeros, with those of `x` at their start or at their end."""
+    length = longest(x, min_length)
+    return scatter(x.values, _cells(x.row_splits, length, at_end), [batch_size(x), length])
 
 
 def pad_rows(per_row: tf.Tensor, x: tf.RaggedTensor) -> tf.Tensor:
@@ -70,11 +82,8 @@ def mask(x: tf.RaggedTensor) -> tf.Tensor:
 
 def unpad(padded: tf.Tensor, splits: tf.Tensor, *, at_end: bool = False) -> tf.RaggedTensor:
     """The rows that `splits` describes, from the start of each padded row or from its end."""
-    row, position = coordinates(splits)
-    if at_end:
-        counts = tf.cast(rows.lengths(splits), tf.int64)
-        position += tf.shape(padded, tf.int64)[1] - tf.gather(counts, row)
-    return rows.from_splits(tf.gather_nd(padded, tf.stack([row, position], axis=1)), splits)
+    cells = _cells(splits, tf.shape(padded, tf.int64)[1], at_end)
+    return rows.from_splits(tf.gather_nd(padded, cells), splits)
 
 
 def splits_of(counts: tf.Tensor) -> tf.Tensor:

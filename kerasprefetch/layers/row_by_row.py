@@ -14,8 +14,8 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from kerasprefetch._ops import checks, groups, padding, recurrent, rows, segments
-from kerasprefetch.layers import base
+from kerasprefetch._ops import checks, groups, padding, rows, segments
+from kerasprefetch.layers import base, recurrent
 
 Inputs = Sequence[tf.RaggedTensor]
 Options = dict[str, Any]
@@ -91,7 +91,7 @@ class Runner:
             return self._both_ways(layer, x, options)
         # With `zero_output_for_mask`, the last output of a padded row would be zeros.
         if kind in _RECURRENT and (layer.return_sequences or not layer.zero_output_for_mask):
-            return self._recur(layer, x, options)
+            return recurrent.run(layer, x, self.training, options)
         if options:
             return self._by_length(layer, inputs, options)
         if kind is keras.Sequential and not any(map(_makes_mask, _parts(layer))):
@@ -126,42 +126,9 @@ class Runner:
         result = layer(padding.pad(x, min_length=span), training=self.training)
         return padding.unpad(result, padding.splits_of(counts))
 
-    def _recur(self, layer: keras.Layer, x: tf.RaggedTensor, options: Options) -> Any:
-        state = options.get("initial_state")
-        if self._can_fuse(layer) and options.keys() <= {"initial_state"}:
-            cell = layer.cell
-            kernel = tf.concat([cell.kernel, cell.recurrent_kernel], axis=0)
-            bias = tf.convert_to_tensor(cell.bias) if cell.use_bias else tf.zeros(4 * cell.units)
-            steps, *states = recurrent.lstm(
-                tf.cast(x, tf.float32), kernel, bias, state, backwards=layer.go_backwards
-            )
-            output = steps if layer.return_sequences else states[0]
-        else:
-            if state is not None:
-                options = options | {"initial_state": [padding.pad_rows(s, x) for s in state]}
-            results = layer(padding.pad(x), mask=padding.mask(x), training=self.training, **options)
-            output, *states = results if layer.return_state else [results]
-            states = tf.nest.map_structure(lambda s: s[: x.nrows()], states)
-            if layer.return_sequences:
-                output = padding.unpad(output, x.row_splits, at_end=layer.go_backwards)
-            else:
-                output = output[: x.nrows()]
-        return (output, *states) if layer.return_state else output
-
-    def _can_fuse(self, layer: keras.Layer) -> bool:
-        return (
-            type(layer) is layers.LSTM
-            and layer.use_cudnn == "auto"
-            and layer.compute_dtype == "float32"
-            and layer.activation is keras.activations.tanh
-            and layer.recurrent_activation is keras.activations.sigmoid
-            and layer.activity_regularizer is None
-            and not (self.training and (layer.dropout or layer.recurrent_dropout))
-            and not tf.config.get_visible_devices("GPU")  # There Keras has cuDNN.
-        )
-
     def _both_ways(self, layer: layers.Bidirectional, x: tf.RaggedTensor, options: Options) -> Any:
-        outputs, states = [], []
+        outputs: list[rows.Rows] = []
+        states: list[tf.Tensor] = []
         for i, direction in enumerate((layer.forward_layer, layer.backward_layer)):
             own = dict(options)
             if state := options.get("initial_state"):
@@ -266,6 +233,6 @@ def _is_per_token(layer: keras.Layer, x: tf.RaggedTensor) -> bool:
 
 def _refusal(owner: str, layer: keras.Layer, reason: str) -> ValueError:
     return ValueError(
-        f'{owner} cannot run {type(layer).__name__} "{layer.name}" so that each row gets the '
+        f"{owner} cannot run {type(layer).__name__} `{layer.name}` so that each row gets the "
         f"result of that row alone: {reason}."
     )

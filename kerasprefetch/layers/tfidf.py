@@ -79,7 +79,7 @@ class TfIdf(base.RaggedLayer):
 
     def _distinct(self, *parts: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """How many rows a batch has, and the distinct ids of each."""
-        ids = parts[0] if len(parts) == 1 else parts
+        ids: Any = parts[0] if len(parts) == 1 else parts
         self.check(ids, "integer ids", ["int"], min_rank=1)
         # As a layer, this sees the Keras mask.
         ids = convert.ToRagged()(ids[None] if len(ids.shape) == 1 else ids)

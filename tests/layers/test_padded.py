@@ -65,6 +65,7 @@ LAYERS = {
     "BiLSTM unfused": lambda: layers.Bidirectional(layers.LSTM(3, "relu", **EVERYTHING), "mul"),
     "BiGRU": lambda: layers.Bidirectional(layers.GRU(3, **EVERYTHING), None),
     "BiGRU last": lambda: layers.Bidirectional(layers.GRU(3), "ave"),
+    "BiGRU steps": lambda: layers.Bidirectional(layers.GRU(3, return_sequences=True)),
     "LSTM backwards": lambda: layers.LSTM(3, go_backwards=True, return_sequences=True),
     "zero output": lambda: layers.SimpleRNN(3, zero_output_for_mask=True),
     "same": lambda: layers.Conv1D(3, 4, padding="same"),
@@ -209,6 +210,7 @@ def test_two_ragged_axes_run_along_the_inner_one():
     "make",
     [
         lambda: Padded(layers.LSTM(8, dropout=0.5, return_sequences=True)),
+        lambda: Padded(layers.LSTM(8, recurrent_dropout=0.5, return_sequences=True)),
         lambda: Padded(keras.Sequential([layers.Dropout(0.5)])),
         lambda: Padded(layers.SpatialDropout1D(0.5)),
         lambda: kp.layers.MapValues(layers.Dropout(0.5)),
@@ -218,6 +220,26 @@ def test_training_reaches_the_inner_layer(make):
     layer, x = make(), batch([3, 2])
     np.testing.assert_array_equal(layer(x).values, layer(x, training=False).values)
     assert not np.allclose(layer(x).values, layer(x, training=True).values)
+
+
+@pytest.mark.parametrize("model_class", [keras.Model, kp.Model])
+def test_a_subclassed_model_builds_its_wrappers_in_fit(model_class):
+    class Tagger(model_class):
+        def __init__(self):
+            super().__init__()
+            mixers = [layers.LSTM(3, return_sequences=True, dropout=0.1), Centre()]
+            self.body = Padded(keras.Sequential(mixers))
+            self.head = kp.layers.MapValues(layers.Dense(1))
+
+        def call(self, x):
+            return self.head(self.body(x))
+
+    model, x = Tagger(), batch()
+    model.compile(keras.optimizers.Adam(0.05), kp.losses.MeanSquaredError())
+    data = tf.data.Dataset.from_tensors((x, x[:, :, :1]))
+    losses = model.fit(data, epochs=20, shuffle=False, verbose=0).history["loss"]
+    assert len(model.trainable_weights) == 6
+    assert losses[-1] < losses[0] / 2
 
 
 def test_nested_weights_are_saved_loaded_exported_and_frozen(tmp_path):

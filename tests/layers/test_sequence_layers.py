@@ -180,7 +180,7 @@ def test_a_long_row_among_short_ones_costs_its_tokens_alone():
 
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize(
-    "make", [layers.ToDense, lambda **o: layers.Padded(keras.layers.LSTM(2), **o)]
+    "make", [layers.ToDense, lambda **o: layers.Padded(keras.layers.GRU(2), **o)]
 )
 def test_padding_is_refused_past_an_adjustable_size(make, traced):
     def run(layer, ids):
