@@ -1,7 +1,8 @@
 """Optimizers that touch only the table rows that a batch uses.
 
-They take the options of any Keras optimizer. Schedules and clipping keep a step sparse. `weight_decay`,
-`use_ema`, `gradient_accumulation_steps` and `LossScaleOptimizer` cost the whole table a step.
+They take the options of any Keras optimizer. Schedules and clipping keep a step sparse.
+`weight_decay`, `use_ema`, `gradient_accumulation_steps` and `LossScaleOptimizer` cost the whole
+table in every step.
 """
 
 from collections.abc import Sequence

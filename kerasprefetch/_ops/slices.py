@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch._ops import replicas
+
 
 class Divisible(tf.IndexedSlices):
     """Slices with the `/` by which Keras undoes `loss_scale_factor`."""
@@ -36,7 +38,7 @@ def split(gradient: tf.Tensor | tf.IndexedSlices) -> tuple[tf.Tensor | None, tf.
 
 
 def read(variable: tf.Variable, rows: tf.Tensor | None) -> tf.Tensor:
-    return variable.read_value() if rows is None else tf.gather(variable, rows)
+    return variable.read_value() if rows is None else tf.gather(replicas.own_copy(variable), rows)
 
 
 def write(variable: tf.Variable, rows: tf.Tensor | None, values: tf.Tensor) -> tf.Tensor:

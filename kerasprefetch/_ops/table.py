@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch._ops import rows, segments
+from kerasprefetch._ops import replicas, rows, segments
 
 Reader = Callable[[tf.Tensor], tf.Tensor]
 
@@ -34,7 +34,7 @@ def read_through(readers: Mapping[int, Reader]) -> Iterator[None]:
 def gather(variable: tf.Variable, ids: tf.Tensor) -> tf.Tensor:
     """The rows `ids` of `variable`, in at least float32."""
     reader = _readers.get({}).get(id(variable))
-    found = reader(ids) if reader else tf.gather(variable, ids)
+    found = reader(ids) if reader else tf.gather(replicas.own_copy(variable), ids)
     return found if found.dtype == tf.float64 else tf.cast(found, tf.float32)
 
 
@@ -60,7 +60,8 @@ def bag(
 
     distinct, places = tf.unique(ids, tf.int64)
     vectors = gather(variable, distinct)
-    cells = tf.stack([rows.row_ids(splits), places], axis=1)
+    # `tf.stack` would copy one number at a time; two halves of an int64 are a pair already.
+    cells = tf.bitcast(places * 2**32 + rows.row_ids(splits), tf.int32)
     totals = rows.lengths(splits)
     shape = tf.stack([tf.size(totals, tf.int64), tf.size(distinct, tf.int64)])
     if weights is None:

@@ -1,21 +1,33 @@
 """Keras layers for ragged, sparse and masked dense input."""
 
+from kerasprefetch.layers.attention import AttentionPooling
 from kerasprefetch.layers.concat import RaggedConcat
+from kerasprefetch.layers.convert import ToDense, ToRagged, ToSparse, Truncate
 from kerasprefetch.layers.embedding import EmbeddingBag, RaggedEmbedding
 from kerasprefetch.layers.hashing import NGramHashing, RaggedHashing
 from kerasprefetch.layers.ngrams import Bigrams, CharNGrams, NGrams
 from kerasprefetch.layers.pooling import RaggedPooling
+from kerasprefetch.layers.tfidf import TfIdf
 from kerasprefetch.layers.tokenize import Tokenize
+from kerasprefetch.layers.wrappers import MapValues, Padded
 
 __all__ = [
+    "AttentionPooling",
     "Bigrams",
     "CharNGrams",
     "EmbeddingBag",
+    "MapValues",
     "NGramHashing",
     "NGrams",
+    "Padded",
     "RaggedConcat",
     "RaggedEmbedding",
     "RaggedHashing",
     "RaggedPooling",
+    "TfIdf",
+    "ToDense",
+    "ToRagged",
+    "ToSparse",
     "Tokenize",
+    "Truncate",
 ]
