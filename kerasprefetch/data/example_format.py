@@ -208,8 +208,8 @@ class _Decoder:
             splits //= size
         self._check_lengths(splits[1:] - splits[:-1], lengths)
         values = self._cast(stored).values
-        with tf.control_dependencies(self.checks):
-            values = tf.reshape(values, [-1, *shape[last + 1 :]])
+        values, splits, lengths = self._once_checked((values, splits, lengths))
+        values = tf.reshape(values, [-1, *shape[last + 1 :]])
         if _is_fixed(self.part):
             return tf.reshape(values, [-1, *shape])
         for axis in range(last, 0, -1):
@@ -251,17 +251,17 @@ class _Decoder:
             )
         self._check(lambda: tf.equal(indices.row_lengths(), counts * rank))
         self._check(lambda: tf.equal(shapes.row_lengths(), rank))
-        with tf.control_dependencies(self.checks):
-            positions = tf.reshape(indices.values, [-1, rank])
-            sizes = tf.reshape(shapes.values, [-1, rank])
+        positions, sizes = (
+            tf.reshape(flat, [-1, rank])
+            for flat in self._once_checked((indices.values, shapes.values))
+        )
         rows = stored.value_rowids()
         largest = tf.unstack(tf.maximum(tf.reduce_max(sizes, 0), 0), rank)
         bounds = [tf.constant(size, tf.int64) if size is not None else most
                   for size, most in zip(self.part.shape, largest, strict=True)]  # fmt: skip
         inside = tf.reduce_all((positions >= 0) & (positions < tf.stack(bounds)), 1)
         self._check(lambda: stored.with_values(inside))
-        with tf.control_dependencies(self.checks):
-            positions = tf.concat([rows[:, None], positions], 1)
+        positions = tf.concat([rows[:, None], self._once_checked(positions)], 1)
         shape = tf.stack([stored.nrows(), *bounds])
         return tf.SparseTensor(positions, self._cast(stored).values, shape)
 
@@ -274,8 +274,12 @@ class _Decoder:
         if convert is tf.cast and not dtype.is_floating:
             complaint = f"holds a value outside the range of {dtype.name}"
             self._check(lambda: tf.equal(tf.cast(values, tf.int64), stored), complaint)
+        return self._once_checked(values)
+
+    def _once_checked(self, nest: Any) -> Any:
+        # Grappler drops a control dependency from a reshape that it merges, but not from this.
         with tf.control_dependencies(self.checks):
-            return tf.ragged.map_flat_values(tf.identity, values)
+            return tf.nest.map_structure(tf.identity, nest, expand_composites=True)
 
     def _check(self, condition: Any, complaint: str | None = None) -> None:
         if self.validate:
