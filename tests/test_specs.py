@@ -61,7 +61,7 @@ def test_spec_of_a_dataset_opens_a_fixed_batch():
 def test_spec_of_a_model_is_what_it_declares_even_inside_another():
     inner = keras.Sequential([keras.Input((2,), dtype="float64"), keras.layers.Dense(1)])
     inputs = {"x": keras.Input((2,), name="x"), "t": keras.Input((), dtype="string", name="t")}
-    outer = keras.Model(inputs, [inner(inputs["x"]), inputs["t"]])
+    outer = keras.Model(inputs, [inner(inputs["x"]), keras.layers.Identity()(inputs["t"])])
     assert kp.spec_of(inner) == Dense([None, 2], tf.float64)
     assert kp.spec_of(outer) == {"x": Dense([None, 2]), "t": Dense([None], tf.string)}
 

@@ -125,7 +125,7 @@ def of_model(model: Any, preprocess: Any, input_spec: Any) -> Endpoint:
         raise _validation.bad_argument("preprocess", expected, preprocess)
     if not model.built:
         raise ValueError(f'Model "{model.name}" is not built. Train it or call it before export.')
-    steps = [*front, model]
+    steps = [*front, *_unchained(model)]
 
     @tf.autograph.experimental.do_not_convert
     def predict(*arguments: Any) -> Any:
@@ -138,6 +138,19 @@ def of_model(model: Any, preprocess: Any, input_spec: Any) -> Endpoint:
     layers = _layers_in(model, *itertools.chain.from_iterable(map(_layers_used_by, front)))
     output_names = getattr(model, "output_names", None) or ()
     return Endpoint(predict, signature, inputs, layers, output_names, by_row=True)
+
+
+def _unchained(model: Any) -> list[Any]:
+    """`[model]`, or its layers if it is a `Sequential` that misdeclares its first model's input.
+
+    `Sequential([preprocessing, model])` gets a dense float32 input, whatever `preprocessing` takes.
+    """
+    own = specs.declared_inputs(model) if isinstance(model, keras.Sequential) else None
+    if own is None or specs.declared_inputs(model.layers[0]) is None:
+        return [model]
+    default = tf.TensorSpec([None, *own.shape[1:]], keras.config.floatx())
+    misdeclared = specs.spec_of(own) == default != specs.spec_of(model.layers[0])
+    return model.layers if misdeclared else [model]
 
 
 def _inputs_of(first: Any, input_spec: Any, predict: Any) -> tuple[tuple[Any, ...], list[Field]]:

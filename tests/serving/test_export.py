@@ -131,6 +131,12 @@ def preprocessing_model_in_front(folder):
     return Case(kp.export(model, folder, preprocess=front), tokens, expected)
 
 
+def chained_models(folder):
+    front = keras.Sequential([ragged_input("tokens", "string"), kp.layers.RaggedHashing(8)])
+    model, tokens = ids_model(), ragged(TOKENS, tf.string)
+    return Case(kp.export(keras.Sequential([front, model]), folder), tokens, model(front(tokens)))
+
+
 def assets(folder):
     vocabulary = folder.with_suffix(".txt")
     vocabulary.write_text("a\nb\n")
@@ -209,6 +215,7 @@ BUILDERS = [
     subclassed_from_our_model,
     preprocessing_in_front,
     preprocessing_model_in_front,
+    chained_models,
     assets,
     adapted_vocabulary,
     mixed_precision,
