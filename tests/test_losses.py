@@ -161,7 +161,7 @@ def test_shapes_that_cannot_be_lined_up_are_refused():
         kp.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=0, name="tags"),
         kp.losses.BinaryCrossentropy(from_logits=True, label_smoothing=0.2),
         kp.losses.MeanSquaredError(reduction="sum"),
-        kp.losses.PerToken(keras.losses.Huber(0.1)),
+        kp.losses.PerToken(keras.losses.BinaryFocalCrossentropy(gamma=1.0, from_logits=True)),
         kp.losses.PerToken("mae", name="error"),
     ],
     ids=lambda loss: loss.name,

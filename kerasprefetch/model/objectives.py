@@ -9,19 +9,19 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _compat_model as _compat
-from kerasprefetch import _reduction, losses
+from kerasprefetch import _reduction, losses, metrics
 from kerasprefetch._ops import labels, replicas
 from kerasprefetch.model import eager
 
 
 def install(model: keras.Model) -> None:
     """Replaces the containers that Keras's `compile` has just made by those of this module."""
-    loss, loss_weights, metrics, weighted_metrics = _compat.compile_arguments(model)
+    loss, loss_weights, unweighted, weighted = _compat.compile_arguments(model)
     names = getattr(model, "output_names", None)
     all_losses = None if loss is None else Losses(loss, loss_weights, output_names=names)
     all_metrics = None
-    if metrics is not None or weighted_metrics is not None:
-        all_metrics = Metrics(metrics, weighted_metrics, output_names=names)
+    if unweighted is not None or weighted is not None:
+        all_metrics = Metrics(unweighted, weighted, output_names=names)
     _compat.set_objectives(model, all_losses, all_metrics, LossTracker(all_losses))
 
 
@@ -151,13 +151,27 @@ class Metrics(_compat.CompileMetrics):
             group.update_state = functools.partial(_update, list(group.metrics))
 
 
-def _update(metrics: list[keras.Metric], y_true: Any, y_pred: Any, weights: Any = None) -> None:
+def _update(group: list[keras.Metric], y_true: Any, y_pred: Any, weights: Any = None) -> None:
     whole = tokens = (y_true, y_pred, weights)
-    if any(map(_is_stock, metrics)) and labels.is_variable(*whole):
+    per_token = [_is_stock(each) or isinstance(each, metrics.PerToken) for each in group]
+    if any(per_token) and labels.is_variable(*whole):
         tokens = labels.align(*whole, _compat.get_mask(y_pred))[:3]
-    for metric in metrics:
-        y_true, y_pred, weights = tokens if _is_stock(metric) else whole
+    for metric, wants_tokens in zip(group, per_token, strict=True):
+        y_true, y_pred, weights = tokens if wants_tokens else whole
+        if wants_tokens and not metric.variables:
+            _make_state(metric, y_true, y_pred)
         metric.update_state(y_true, y_pred, sample_weight=weights)
+
+
+def _make_state(metric: keras.Metric, y_true: tf.Tensor, y_pred: tf.Tensor) -> None:
+    """Builds a metric such as `F1Score`, whose first update would make variables in a replica."""
+
+    def rehearse() -> None:
+        parts = [tf.zeros([size or 1 for size in x.shape], x.dtype) for x in (y_true, y_pred)]
+        with keras.StatelessScope():
+            metric.update_state(*parts)
+
+    eager.run(rehearse, tf.distribute.get_strategy())
 
 
 def _is_stock(objective: Any) -> bool:

@@ -63,8 +63,10 @@ class Steps:
         return limit, result
 
     def _run_in_graph(self, feed: Feed, limit: int) -> tuple[int, Any]:
-        # Within one call, a collective between workers cannot change its shape, as slices do.
-        at_once = 1 if feed.votes else limit
+        # Within one call a collective cannot change its shape, as slices do. Workers exchange them
+        # in collectives, and so does Keras for a custom step.
+        custom = not self._model.train_step.__module__.startswith("kerasprefetch.")
+        at_once = 1 if feed.votes or (custom and self._cluster.num_replicas > 1) else limit
         done, result = 0, None
         while done < limit:
             count, logs = self._loop(feed.iterator, tf.constant(at_once))

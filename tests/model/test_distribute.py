@@ -64,6 +64,37 @@ def test_the_rest_of_a_split_model_trains_on_a_distributed_dataset(mirrored):
     assert_close(train(mirrored), train(tf.distribute.get_strategy()))
 
 
+def test_a_front_with_learnt_state_and_a_metric_that_builds_late(mirrored):
+    def train(strategy):
+        with strategy.scope():
+            text, idf = keras.Input((), dtype="string"), kp.layers.TfIdf(32)
+            tokens = kp.layers.Tokenize()(text)
+            ids = keras.layers.StringLookup(vocabulary=["w1", "w2", "w7"])(tokens)
+            bag = kp.layers.EmbeddingBag(32, 3, "sum", "ones")
+            model = kp.Model(text, bag(ids, idf(ids)))
+            idf.adapt(toys.ragged(IDS))
+            loss = keras.losses.CategoricalCrossentropy(from_logits=True)
+            model.compile("sgd", loss, metrics=[keras.metrics.F1Score("micro")])
+        history = model.fit(toys.TEXTS, np.eye(3)[toys.CLASSES], verbose=0).history
+        return history["loss"], model.get_weights()
+
+    assert_close(train(mirrored), train(tf.distribute.get_strategy()))
+
+
+def test_a_custom_step_in_a_loop(mirrored):
+    class Custom(kp.Model):
+        train_step = keras.Model.train_step
+
+    def train(strategy):
+        with strategy.scope():
+            model = toys.classifier(Custom)
+            model.compile("sgd", toys.logits_loss(), steps_per_execution=2)
+        model.fit(toys.texts(), verbose=0)
+        return model.get_weights()
+
+    assert_close(train(mirrored), train(tf.distribute.get_strategy()))
+
+
 def test_a_dataset_placed_on_a_device_trains(mirrored):
     with mirrored.scope():
         model = toys.tagger()
