@@ -66,7 +66,7 @@ class MapValues(Wrapper):
         first, first_mask = pairs[0]
         outer = shapes[0] if first.sparse or first_mask is not None else first.shape
         outer = outer[: convert.ragged_axis(shapes[0]) + 1]
-        results = self.layer(tokens if isinstance(x, list | tuple) else tokens[0])
+        results = self._apply(tokens, x)
         return keras.tree.map_structure(
             lambda result: base.symbolic((*outer, *result.shape[1:]), result.dtype), results
         )
@@ -75,10 +75,18 @@ class MapValues(Wrapper):
         first, *others = (convert.as_rows(*pair) for pair in self._pairs(x, mask))
         others = [checks.same_rows(first, other, f"{self.title}: the inputs") for other in others]
         tokens = [part.flat_values for part in (first, *others)]
-        results = self.layer(
-            tokens if isinstance(x, list | tuple) else tokens[0], training=training
-        )
+        results = self._apply(tokens, x, training=training)
         return tf.nest.map_structure(lambda result: self._in_rows(result, first), results)
+
+    def _apply(self, tokens: list[Any], given: Any, **options: Any) -> Any:
+        rank, axes = len(tokens[0].shape), tf.nest.flatten(getattr(self.layer, "axis", None))
+        is_softmax = getattr(self.layer, "activation", None) is keras.activations.softmax
+        if 0 in axes or -rank in axes or (is_softmax and rank == 1):
+            raise ValueError(
+                f"{self.title} would run `{self.layer.name}` across the tokens of all rows. Use "
+                f"`Padded` to run it along each row. Received: tokens of shape {tokens[0].shape}"
+            )
+        return self.layer(tokens if isinstance(given, list | tuple) else tokens[0], **options)
 
     def _in_rows(self, result: rows.AnyTensor, like: tf.RaggedTensor) -> rows.Rows:
         result = tf.sparse.to_dense(result) if isinstance(result, tf.SparseTensor) else result

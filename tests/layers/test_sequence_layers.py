@@ -93,6 +93,14 @@ def test_map_values_refuses_a_layer_that_pools_the_tokens():
         layers.MapValues(pooling)(ragged([[1], [2]]))
 
 
+def test_a_softmax_over_tokens_is_for_padded_and_not_for_map_values():
+    scores = ragged([[1.0, 1.0], [3.0]], tf.float32)
+    for softmax in (keras.layers.Softmax(), keras.layers.Activation("softmax")):
+        with pytest.raises(ValueError, match="across the tokens of all rows"):
+            layers.MapValues(softmax)(scores)
+        assert layers.Padded(softmax)(scores).to_list() == [[0.5, 0.5], [1.0]]
+
+
 def test_attention_pooling_is_finite_on_large_scores_and_empty_rows():
     layer = layers.AttentionPooling(1)
     layer.build((None, None, 1))
