@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-oldest bench
+.PHONY: demo test lint docs test-oldest bench
 
 demo: .venv/.core
 	$(BIN)/python examples/classify_text.py
@@ -13,6 +13,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/.dev
+	$(BIN)/python docs/make_api.py
 
 # The oldest releases that pyproject.toml allows.
 test-oldest:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,10 @@ class Split:
     texts: list[str]
     labels: list[Any]  # A class number for each text, or a list of them.
 
+    def accuracy(self, guesses: Iterable[int]) -> float:
+        right = sum(guess == label for guess, label in zip(guesses, self.labels, strict=True))
+        return 100 * float(right) / len(self.labels)
+
 
 @dataclass
 class Task:
@@ -20,6 +25,7 @@ class Task:
     test: Split
     num_classes: int
     multi_label: bool = False
+    dev: Split | None = None
 
 
 def imdb(folder: Path) -> Task:
@@ -48,4 +54,4 @@ def goemotions(folder: Path) -> Task:
         rows = [line.split("\t") for line in lines]
         return Split([row[0] for row in rows], [list(map(int, row[1].split(","))) for row in rows])
 
-    return Task(read("train"), read("test"), 28, multi_label=True)
+    return Task(read("train"), read("test"), 28, multi_label=True, dev=read("dev"))

@@ -2,10 +2,14 @@
 
 import os
 import re
+import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.datasets import Split
+import numpy as np
+
+from benchmarks.datasets import Split, Task
+from benchmarks.harness import Figures
 
 # The settings that do best on IMDB at width 16.
 FASTTEXT_IMDB = {"dim": 16, "epoch": 5, "lr": 1.0, "wordNgrams": 2}
@@ -32,6 +36,43 @@ def train_fasttext(path: Path, **settings: Any) -> Any:
 
 def predict_fasttext(model: Any, normalized: list[str]) -> list[int]:
     return [int(best[0].removeprefix("__label__")) for best in model.predict(normalized)[0]]
+
+
+def run_fasttext(task: Task, scratch: Path, **settings: Any) -> Figures:
+    """The seconds that fastText takes to train and to score, and its accuracy."""
+    path = write_fasttext(task.train, scratch / "train.txt")
+    texts = list(map(normalize, task.test.texts))
+    start = time.perf_counter()
+    model = train_fasttext(path, **settings)
+    trained = time.perf_counter()
+    guesses = predict_fasttext(model, texts)
+    return {
+        "seconds": trained - start,
+        "scoring seconds": time.perf_counter() - trained,
+        "accuracy": task.test.accuracy(guesses),
+    }
+
+
+def fasttext_scores(model: Any, texts: list[str], num_classes: int) -> np.ndarray:
+    scores = np.zeros((len(texts), num_classes))
+    for row, text in zip(scores, texts, strict=True):
+        # Given a list, `predict` repeats the best probability for every label.
+        for probability, label in model.f.predict(normalize(text) + "\n", -1, 0.0, "strict"):
+            row[int(label.removeprefix("__label__"))] = probability
+    return scores
+
+
+def svm_guesses(task: Task, characters: bool) -> np.ndarray:
+    """TF-IDF of words and bigrams, and perhaps character n-grams, into a linear SVM."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline, make_union
+    from sklearn.svm import LinearSVC
+
+    features = [TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|\S")]
+    if characters:
+        features.append(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True))
+    model = make_pipeline(make_union(*features), LinearSVC())
+    return model.fit(task.train.texts, task.train.labels).predict(task.test.texts)
 
 
 def stock_keras(num_classes: int, optimizer: str, num_bins: int = 2**21, width: int = 16) -> Any:

@@ -50,25 +50,34 @@ def bag(
     splits: tf.Tensor,
     weights: tf.Tensor | None,
     combiner: str,
+    keep: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """The pooled vectors of each row of ids."""
+    """The pooled vectors of each row of ids.
+
+    Ids where `keep` is false add nothing to their row's sum, but still count in its divisor.
+    """
+    if weights is not None:
+        weights = tf.cast(weights, tf.float64 if variable.dtype == tf.float64 else tf.float32)
     if combiner == "max":
         vectors = lookup(variable, ids)
-        if weights is not None:
-            vectors *= tf.cast(weights, vectors.dtype)[:, None]
-        return segments.reduce(vectors, splits, "max")
+        return segments.reduce(
+            vectors if weights is None else vectors * weights[:, None], splits, "max"
+        )
 
-    distinct, places = tf.unique(ids, tf.int64)
-    vectors = gather(variable, distinct)
-    # `tf.stack` would copy one number at a time; two halves of an int64 are a pair already.
-    cells = tf.bitcast(places * 2**32 + rows.row_ids(splits), tf.int32)
     totals = rows.lengths(splits)
+    if weights is not None:
+        totals = segments.reduce(weights**2 if combiner == "sqrtn" else weights, splits, "sum")
+    columns = [rows.row_ids(splits), ids, *([] if weights is None else [weights])]
+    if keep is not None:
+        kept = tf.where(keep)[:, 0]
+        columns = [tf.gather(column, kept) for column in columns]
+    owners, ids, *factors = columns
+    distinct, places = tf.unique(ids, tf.int64)
+    # `tf.stack` would copy one number at a time; the halves of an int64 are a pair already.
+    cells = tf.bitcast(places * 2**32 + owners, tf.int32)
     shape = tf.stack([tf.size(totals, tf.int64), tf.size(distinct, tf.int64)])
-    if weights is None:
-        return segments.normalize(_product(cells, shape, vectors), totals, combiner)
-    weights = tf.cast(weights, vectors.dtype)
-    totals = segments.reduce(weights**2 if combiner == "sqrtn" else weights, splits, "sum")
-    return segments.normalize(_product(cells, shape, vectors, weights), totals, combiner)
+    sums = _product(cells, shape, gather(variable, distinct), *factors)
+    return segments.normalize(sums, totals, combiner)
 
 
 @tf.custom_gradient

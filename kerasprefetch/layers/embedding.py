@@ -126,6 +126,8 @@ class EmbeddingBag(TableLayer):
         output_dim: The width of a row.
         combiner: `"sum"`, `"mean"`, `"sqrtn"` (the sum over the root of the count) or `"max"`.
         embeddings_initializer: How the table starts.
+        dropout: The share of ids to leave out at random in training; the others count for more
+            to make up for it. It curbs overfitting, and a step gets faster. Not for `"max"`.
         shared_with: A `RaggedEmbedding` or `EmbeddingBag` whose table this layer uses.
         weights: Pretrained vectors to start from. Add `trainable=False` to freeze them.
 
@@ -134,7 +136,7 @@ class EmbeddingBag(TableLayer):
     [[3.0], [0.0]]
     """
 
-    arguments = (*TableLayer.arguments, "combiner")
+    arguments = (*TableLayer.arguments, "combiner", "dropout")
 
     def __init__(
         self,
@@ -142,14 +144,21 @@ class EmbeddingBag(TableLayer):
         output_dim: int,
         combiner: str = "mean",
         embeddings_initializer: Any = "uniform",
+        *,
+        dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         _validation.one_of("combiner", combiner, ("sum", "mean", "sqrtn", "max"))
+        if not 0 <= dropout < 1 or (dropout and combiner == "max"):
+            expected = 'at least 0 and below 1, and 0 for "max"'
+            raise _validation.bad_argument("dropout", expected, dropout)
         super().__init__(input_dim, output_dim, embeddings_initializer, **kwargs)
-        self.combiner = combiner
+        self.combiner, self.dropout = combiner, dropout
+        if dropout:
+            self.seed_generator = keras.random.SeedGenerator()
 
     def compute_output_spec(
-        self, ids: Any, weights: Any = None, mask: Any = None, ids_mask: Any = None
+        self, ids: Any, weights: Any = None, mask: Any = None, ids_mask: Any = None, **_: Any
     ) -> keras.KerasTensor:
         self._check_inputs(ids, weights)
         shape = base.unpadded_shape(ids, ids_mask if mask is None else mask)
@@ -161,6 +170,7 @@ class EmbeddingBag(TableLayer):
         weights: rows.AnyTensor | None = None,
         mask: tf.Tensor | None = None,
         ids_mask: tf.Tensor | None = None,  # What Keras calls the mask when `weights` is given.
+        training: bool = False,
     ) -> rows.Rows:
         self._check_inputs(ids, weights)
         mask, axis = ids_mask if mask is None else mask, ids.shape.rank - 1
@@ -170,7 +180,14 @@ class EmbeddingBag(TableLayer):
             weights = checks.same_rows(ids, weights, f"{self.title}: ids and weights").flat_values
         bags = rows.innermost(ids)
         flat = checks.ids_in_range(bags.values, self.input_dim, self.title)
-        pooled = table.bag(self.embeddings.value, flat, bags.row_splits, weights, self.combiner)
+        keep = None
+        if training and self.dropout:
+            draws = keras.random.uniform((tf.size(flat),), dtype="float32", seed=self.seed_generator)
+            keep = draws >= self.dropout
+        variable = self.embeddings.value
+        pooled = table.bag(variable, flat, bags.row_splits, weights, self.combiner, keep)
+        if keep is not None:
+            pooled /= 1 - self.dropout
         pooled = tf.ensure_shape(pooled, [bags.shape[0], self.output_dim])
         return rows.with_reduced(ids, tf.cast(pooled, self.compute_dtype))
 

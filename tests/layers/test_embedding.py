@@ -100,3 +100,14 @@ def test_pretrained_vectors_load_frozen_or_not(trainable):
     assert np.array_equal(bag.get_weights(), [vectors]) != trainable
     with pytest.raises(ValueError, match=r"`weights` must be of shape \(5, 2\)"):
         L.EmbeddingBag(5, 2, weights=vectors)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_dropout_keeps_the_expected_result_and_acts_in_training_alone(weighted):
+    bag = L.EmbeddingBag(4, 4, "sqrtn", weights=np.eye(4), dropout=0.25)
+    many = [tf.tile(x, [2000, 1]) for x in (IDS, WEIGHTS)[: 1 + weighted]]
+    exact, dropped = bag(*many).numpy(), bag(*many, training=True).numpy()
+    np.testing.assert_array_equal(exact[:4], exact[4:8])
+    np.testing.assert_allclose(dropped.reshape(-1, 4, 4).mean(0), exact[:4], atol=0.04)
+    assert np.mean(dropped[::4, 3] == 0) == pytest.approx(0.25, abs=0.04)
+    assert len(bag.get_weights()) == 1

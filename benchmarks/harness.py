@@ -1,0 +1,37 @@
+"""Running the sides of a comparison so that none disturbs another."""
+
+import concurrent.futures
+import multiprocessing
+import os
+import re
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Figures = dict[str, float]
+
+
+def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, mp_context=context) as pool:
+        return pool.submit(function, *args).result()
+
+
+def alternate(sides: dict[str, Callable[[], Figures]], runs: int) -> dict[str, Figures]:
+    """Runs the sides in turn, each time in a new process. Prints and returns their medians."""
+    rounds = [{name: in_fresh_process(side) for name, side in sides.items()} for _ in range(runs)]
+    medians = {
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in figures}
+        for name, figures in rounds[0].items()
+    }
+    for name, figures in medians.items():
+        shown = "  ".join(f"{key} {value:.4g}" for key, value in figures.items())
+        print(f"  {name:32}{shown}", flush=True)
+    return medians
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has held. `ru_maxrss` would count its parent's too."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024

@@ -1,0 +1,65 @@
+"""Imports point one way, and private names of TensorFlow and Keras stay in one place."""
+
+import ast
+import functools
+import re
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "kerasprefetch"
+FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
+LEVELS = [
+    {"_compat", "_validation"},
+    {"_ops", "_conversion", "specs"},
+    {"layers", "data", "optimizers", "_reduction", "losses", "metrics", "tracing"},
+    {"model", "models", "serving"},
+]
+WITHOUT_KERAS = {"_ops", "_conversion", "specs", "data"}
+pytestmark = pytest.mark.parametrize("path", FILES, ids=lambda p: str(p.relative_to(PACKAGE)))
+
+
+def part_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def level_of(part):
+    return next(number for number, parts in enumerate(LEVELS) if part in parts)
+
+
+def nodes_of(path):
+    return list(ast.walk(ast.parse(path.read_text("utf-8"))))
+
+
+def imports_of(path):
+    for node in nodes_of(path):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (prefix + alias.name for alias in node.names)
+
+
+@functools.cache
+def own_names():
+    names = {"_replace", "_fields", "_asdict"}  # A named tuple's public methods.
+    for node in (node for p in FILES if part_of(p) != "_compat" for node in nodes_of(p)):
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            names.add(getattr(node, "attr", None) or getattr(node, "id", None))
+        names.add(getattr(node, "name", None))
+    return names
+
+
+def test_imports_point_down(path):
+    for name in imports_of(path):
+        top, part, *_ = [*name.split("."), None]
+        if top == "kerasprefetch":
+            assert level_of(part) <= level_of(part_of(path)), name
+        if part_of(path) in WITHOUT_KERAS:
+            assert top != "keras" and (top, part) != ("kerasprefetch", "layers"), name
+
+
+def test_private_names_stay_in_compat(path):
+    if part_of(path) == "_compat":
+        return
+    assert [n for n in imports_of(path) if re.match(r"keras\.src|tensorflow\.python", n)] == []
+    used = {node.attr for node in nodes_of(path) if isinstance(node, ast.Attribute)}
+    assert {name for name in used if re.match(r"_[a-z]|__internal__", name)} <= own_names()
