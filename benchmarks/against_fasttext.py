@@ -198,7 +198,9 @@ def main() -> None:
             results[part] = harness.alternate(sides(part, args.data_dir, Path(scratch)), args.runs)
         if not part.startswith("accuracy"):
             first, second = results[part].values()
-            ratios = (f"{key} {first[key] / second[key]:.2f}x" for key in first if key != "accuracy")
+            ratios = (
+                f"{key} {first[key] / second[key]:.2f}x" for key in first if key != "accuracy"
+            )
             print(f"  {'ratio':32}{'  '.join(ratios)}")
     if args.output:
         args.output.write_text(json.dumps(results, indent=2) + "\n")

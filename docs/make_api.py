@@ -24,7 +24,9 @@ def public(module: ModuleType = kp, prefix: str = "kp") -> Iterator[tuple[str, A
 def signature(member: Any) -> inspect.Signature:
     """The signature without its annotations, and for a class that of its `__init__`."""
     is_class = inspect.isclass(member)
-    parameters = list(inspect.signature(member.__init__ if is_class else member).parameters.values())
+    parameters = list(
+        inspect.signature(member.__init__ if is_class else member).parameters.values()
+    )
     return inspect.Signature([p.replace(annotation=p.empty) for p in parameters[is_class:]])
 
 
@@ -55,7 +57,10 @@ def page() -> str:
         if inspect.ismodule(member):
             parts += [f"## `{name}`", markdown(member.__doc__)]
             continue
-        for level, (title, entry) in [(3, (name, member)), *((4, m) for m in methods(name, member))]:
+        for level, (title, entry) in [
+            (3, (name, member)),
+            *((4, m) for m in methods(name, member)),
+        ]:
             call = f"{title.rpartition('.')[2]}{signature(entry)}".replace("(self, ", "(")
             call = textwrap.fill(call.replace("(self)", "()"), 100, subsequent_indent="    ")
             parts += [f"{'#' * level} `{title}`", f"```text\n{call}\n```", markdown(entry.__doc__)]

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _validation
+from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels
 
 __all__ = ["PerToken", "SparseCategoricalAccuracy"]

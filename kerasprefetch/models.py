@@ -1,23 +1,113 @@
 """Ready-made models, composed from the public layers alone."""
 
+import math
+from typing import Any
+
 import keras
+import tensorflow as tf
 
 from kerasprefetch import _validation, layers, optimizers
 from kerasprefetch.model import Model
 
 __all__ = ["text_classifier"]
 
+_register = keras.saving.register_keras_serializable(package="kerasprefetch.models")
+_GAIN = 5.0
+
 
 def text_classifier(
-    num_classes: int, *, preset: str = "fast", multi_label: bool = False, width: int = 16
+    num_classes: int, *, preset: str = "fast", multi_label: bool = False, width: int | None = None
 ) -> Model:
-    """A compiled model from raw text to probabilities."""
-    num_classes = _validation.integer("num_classes", num_classes)
+    """A compiled model from raw text (input `text`) to probabilities, `[batch, num_classes]`.
+
+    It needs no vocabulary and no `adapt`: call `fit` on shuffled batches of texts and labels.
+
+    Args:
+        num_classes: How many classes there are.
+        preset: `"fast"` pools words and bigrams. One epoch at batch 256 is enough for tens of
+            thousands of long texts; give short texts five at batch 64. `"accurate"` adds
+            character n-grams and dropout, and is meant for five epochs at batch 64.
+        multi_label: Whether a text can have several classes. A label is then a vector of 0 and 1,
+            and otherwise the number of a class. The odds are then about three times too high, on
+            purpose: a threshold of 0.5 comes close to the best F1.
+        width: The width of the tables, which by default grows with `num_classes`.
+
+    >>> model = kp.models.text_classifier(2)
+    >>> history = model.fit(["a fine film", "a dull film"], [1, 0], epochs=3, verbose=0)
+    >>> model.predict(["fine", "dull"], verbose=0).argmax(axis=1).tolist()
+    [1, 0]
+    """
+    num_classes = _validation.integer("num_classes", num_classes, minimum=1 if multi_label else 2)
+    _validation.one_of("preset", preset, ("fast", "accurate"))
+    width = _validation.optional_integer("width", width)
+
     text = keras.Input((), dtype="string", name="text")
-    ids = layers.NGramHashing(2**21)(layers.Tokenize()(text))
-    pooled = layers.EmbeddingBag(2**21, width, "sqrtn", "zeros")(ids)
-    scores = keras.layers.Dense(num_classes, "sigmoid" if multi_label else "softmax")(pooled)
-    model = Model(text, scores, name="text_classifier")
-    loss = "binary_crossentropy" if multi_label else "sparse_categorical_crossentropy"
-    model.compile(optimizers.RowwiseAdagrad(0.07), loss, metrics=["accuracy"])
+    tokens = layers.Tokenize(split_unspaced=True)(text)
+    if preset == "fast":
+        features = _fast(tokens, width or (16 if num_classes <= 8 else 64))
+        kernel = "glorot_uniform"
+    else:
+        features = _accurate(tokens, width or min(num_classes, 256))
+        # The model starts as a linear one, a column for each class, and then learns how classes
+        # relate. The features are scaled down by this gain, so the kernel learns that much slower.
+        square = features.shape[-1] == num_classes
+        kernel = (keras.initializers.Identity if square else keras.initializers.Orthogonal)(_GAIN)
+    # With many labels each is rare, which would otherwise take the first epoch to find out.
+    bias = keras.initializers.Constant(-math.log(num_classes) if multi_label else 0)
+    head = keras.layers.Dense(
+        num_classes,
+        "sigmoid" if multi_label else "softmax",
+        kernel_initializer=kernel,
+        bias_initializer=bias,
+        name="probabilities",
+        dtype="float32",
+    )
+    model = Model(text, head(features), name="text_classifier")
+
+    if multi_label:
+        # Most labels of a text are easy zeros, and rare n-grams would memorise the rest. A head
+        # start for the accumulators holds them back; squared gradients shrink with the cube.
+        rate, start = (0.07, 3e-2) if preset == "fast" else (0.15, 4e-3)
+        optimizer = optimizers.RowwiseAdagrad(
+            rate, initial_accumulator_value=start / num_classes**3
+        )
+        f1 = keras.metrics.F1Score("micro", 0.5, name="micro_f1")
+        model.compile(optimizer, recall_crossentropy, metrics=[f1])
+    elif preset == "fast":
+        loss = "sparse_categorical_crossentropy"
+        model.compile(optimizers.RowwiseAdagrad(0.07), loss, metrics=["accuracy"])
+    else:
+        model.compile(optimizers.RowwiseAdagrad(0.1), margin_crossentropy, metrics=["accuracy"])
     return model
+
+
+def _fast(tokens: Any, width: int) -> Any:
+    num_bins = min(2**21, 2**25 // width)
+    ids = layers.NGramHashing(num_bins, widths=(1, 2))(tokens)
+    return layers.EmbeddingBag(num_bins, width, "sqrtn", "zeros")(ids)
+
+
+def _accurate(tokens: Any, width: int) -> Any:
+    def bag(num_bins: int, combiner: str, **ngrams: Any) -> Any:
+        ids = layers.NGramHashing(num_bins, distinct=True, **ngrams)(tokens)
+        return layers.EmbeddingBag(num_bins, width, combiner, "zeros", dropout=0.5)(ids)
+
+    words = bag(min(2**22, 2**26 // width), "sqrtn", widths=(1, 2))
+    # Beside "sqrtn", a mean fades as a text grows: sub-words help short texts and blur long ones.
+    subwords = bag(min(2**20, 2**24 // width), "mean", widths=(), char_widths=(3, 4, 5))
+    return (words + 5.0 * subwords) / _GAIN
+
+
+@_register
+def margin_crossentropy(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+    """Cross-entropy that, like an SVM, goes on pushing until the true class leads by a margin."""
+    labels = tf.reshape(tf.cast(y_true, tf.int64), [-1])
+    logits = tf.math.log(y_pred + 1e-30) - 3.0 * tf.one_hot(labels, y_pred.shape[-1])
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+
+
+@_register
+def recall_crossentropy(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+    """Cross-entropy in which a true label counts thrice, which makes 0.5 a good threshold."""
+    each = keras.ops.binary_crossentropy(y_true, y_pred)
+    return tf.reduce_mean(each * (1 + 2 * tf.cast(y_true, each.dtype)), axis=-1)

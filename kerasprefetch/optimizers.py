@@ -11,7 +11,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat, _validation
+from kerasprefetch import _validation
+from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import slices
 
 __all__ = ["LazyAdam", "RowwiseAdagrad"]

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_serving as _compat
 from kerasprefetch import _conversion, _validation, specs
+from kerasprefetch._compat import graphs as _compat
 
 
 class Traced:

@@ -110,7 +110,7 @@ def _spread(weights: Any, lengths: tf.Tensor, splits: list[tf.Tensor]) -> Any:
 def _next_axis(name: str, value: Any, lengths: tf.Tensor, splits: list[tf.Tensor]) -> Any:
     """Merges the first two axes of `value`, once its rows are known to have these `lengths`."""
     ragged = isinstance(value, tf.RaggedTensor)
-    shape = None if ragged else tf.shape(value, tf.int64)
+    shape: Any = None if ragged else tf.shape(value, tf.int64)
     found = tf.cast(value.row_lengths(), tf.int64) if ragged else tf.fill(shape[:1], shape[1])
     # One more row keeps the search defined for a batch of none.
     wanted = tf.pad(lengths, [[0, 1]])

@@ -1,11 +1,12 @@
 """Rows of unequal length: getting them from sparse and masked tensors, and rearranging them."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
-Rows = tf.Tensor | tf.RaggedTensor
-AnyTensor = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
+Rows: TypeAlias = tf.Tensor | tf.RaggedTensor
+AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 
 
 def unpad(x: AnyTensor, mask: tf.Tensor | None = None, *, features: bool = False) -> Rows:

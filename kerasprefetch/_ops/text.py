@@ -15,11 +15,11 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\x{30FC}\p{Thai}\p{Lao}\p{Khmer}\p
 def words(texts: tf.Tensor, lowercase: bool, punctuation: str, unspaced: bool) -> tf.RaggedTensor:
     """Splits a vector of texts at spaces."""
     texts = _normalize(texts, lowercase)
-    if punctuation != "keep":
-        rewrite = r" \0 " if punctuation == "split" else " "
-        texts = tf.strings.regex_replace(texts, _PUNCTUATION, rewrite)
-    if unspaced:
-        texts = tf.strings.regex_replace(texts, _UNSPACED, r" \0 ")
+    if punctuation == "strip":
+        texts = tf.strings.regex_replace(texts, _PUNCTUATION, " ")
+    apart = [_PUNCTUATION] * (punctuation == "split") + [_UNSPACED] * unspaced
+    if apart:
+        texts = tf.strings.regex_replace(texts, "|".join(apart), r" \0 ")
     # With one delimiter, this op is nearly twice as fast as the one behind `tf.strings.split`.
     return _ragged(tf.raw_ops.StringSplit(input=texts, delimiter=" "))
 

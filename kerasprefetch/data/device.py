@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_staging as _compat
 from kerasprefetch import _validation
+from kerasprefetch._compat import datasets as _compat
 
 
 def prefetch_to_device(

@@ -182,7 +182,9 @@ class EmbeddingBag(TableLayer):
         flat = checks.ids_in_range(bags.values, self.input_dim, self.title)
         keep = None
         if training and self.dropout:
-            draws = keras.random.uniform((tf.size(flat),), dtype="float32", seed=self.seed_generator)
+            draws = keras.random.uniform(
+                (tf.size(flat),), dtype="float32", seed=self.seed_generator
+            )
             keep = draws >= self.dropout
         variable = self.embeddings.value
         pooled = table.bag(variable, flat, bags.row_splits, weights, self.combiner, keep)

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import specs
+from kerasprefetch._compat import training as _compat
 from kerasprefetch.data.device import placement, prefetch_to_device
 from kerasprefetch.model import rows
 from kerasprefetch.model.cluster import Cluster, RowFilter

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
+from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import replicas, slices
 
 

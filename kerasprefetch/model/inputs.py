@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _conversion, specs
+from kerasprefetch._compat import training as _compat
 
 
 def match(declared: Any, given: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from kerasprefetch import _compat_model as _compat
+from kerasprefetch._compat import training as _compat
 from kerasprefetch.model import rows
 from kerasprefetch.model.cluster import Cluster
 from kerasprefetch.model.feed import Feed

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _reduction, losses, metrics
+from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels, replicas
 from kerasprefetch.model import eager
 

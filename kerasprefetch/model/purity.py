@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
+from kerasprefetch._compat import training as _compat
 
 # Ops that TensorFlow calls stateful, and that only check or read. Functions, branches and loops
 # are judged by the ops inside them.

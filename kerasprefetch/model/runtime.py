@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import specs
+from kerasprefetch._compat import training as _compat
 from kerasprefetch.model import functional, loops, rows, sources
 from kerasprefetch.model.cluster import Cluster
 from kerasprefetch.model.cut import Cut

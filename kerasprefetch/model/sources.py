@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _conversion, _validation
+from kerasprefetch._compat import training as _compat
 from kerasprefetch.model import functional, inputs, rows
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import _validation, specs
+from kerasprefetch._compat import training as _compat
 from kerasprefetch.model import functional
 from kerasprefetch.model.core import Model
 from kerasprefetch.model.cut import Cut

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
 from kerasprefetch import specs
+from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import replicas
 from kerasprefetch.model.cluster import Cluster
 from kerasprefetch.model.feed import Feed, fetch

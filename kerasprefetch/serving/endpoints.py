@@ -10,8 +10,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_serving as _compat
 from kerasprefetch import _validation, specs, tracing
+from kerasprefetch._compat import training as _compat
 from kerasprefetch.serving.fields import Field
 
 _TEXT = tf.TensorSpec([None], tf.string, "text")
@@ -93,7 +93,7 @@ def _fields(signature: Sequence[Any], names: Sequence[str]) -> list[Field]:
 
 def _layers_in(*objects: Any) -> list[Any]:
     outer = [item for item in objects if isinstance(item, keras.layers.Layer)]
-    inner = itertools.chain.from_iterable(map(_compat.all_layers, outer))
+    inner = itertools.chain.from_iterable(map(_compat.layers_of, outer))
     return list({id(layer): layer for layer in inner}.values())
 
 

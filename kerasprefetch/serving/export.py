@@ -9,8 +9,8 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_serving as _compat
 from kerasprefetch import _validation, tracing
+from kerasprefetch._compat import graphs as _compat
 from kerasprefetch._ops import table
 from kerasprefetch.layers.embedding import TableLayer
 from kerasprefetch.serving import endpoints, folders, manifest

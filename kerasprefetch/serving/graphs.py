@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_serving as _compat
 from kerasprefetch import specs
+from kerasprefetch._compat import graphs as _compat
 from kerasprefetch.serving.endpoints import Endpoint
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")

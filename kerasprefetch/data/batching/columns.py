@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_batching as _compat
+from kerasprefetch._compat import transforms as _compat
 from kerasprefetch.data.batching import elements, lengths
 from kerasprefetch.data.batching.ragged import ragged_batch
 

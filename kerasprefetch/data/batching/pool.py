@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_batching as _compat
+from kerasprefetch._compat import transforms as _compat
 from kerasprefetch.data.batching.columns import Column
 from kerasprefetch.data.batching.plans import Plan
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_batching as _compat
 from kerasprefetch import _validation
+from kerasprefetch._compat import transforms as _compat
 from kerasprefetch.data.batching import elements
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_staging as _compat
 from kerasprefetch import _validation, specs
+from kerasprefetch._compat import datasets as _compat
 from kerasprefetch.data.cache import _entries, _fingerprint
 from kerasprefetch.data.cache._cacher import Cacher, as_cacher
 

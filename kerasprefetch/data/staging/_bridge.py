@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_staging as _compat
 from kerasprefetch import specs
+from kerasprefetch._compat import datasets as _compat
 from kerasprefetch.data.staging import _interrupts
 from kerasprefetch.data.staging._policy import Failure
 from kerasprefetch.data.staging._worker import Pipeline, Reader, Signal

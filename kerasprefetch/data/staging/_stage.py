@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_staging as _compat
 from kerasprefetch import _validation
+from kerasprefetch._compat import datasets as _compat
 from kerasprefetch.data.staging._bridge import Bridge, StagedIterator
 from kerasprefetch.data.staging._policy import Policy, exception_types
 from kerasprefetch.data.staging._worker import Pipeline

@@ -8,7 +8,7 @@ import tensorflow as tf
 from google.protobuf import message
 
 from kerasprefetch import _validation, specs
-from kerasprefetch._compat_batching import light_map
+from kerasprefetch._compat.transforms import light_map
 from kerasprefetch.data import example_format
 from kerasprefetch.data.tfrecords import stream
 

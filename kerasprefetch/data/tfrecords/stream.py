@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch._compat_batching import light_map, light_scan
-from kerasprefetch._compat_sources import light_interleave
+from kerasprefetch._compat.transforms import light_interleave, light_map, light_scan
 
 # A record's origin is one integer, the index of its file above its position in that file.
 _POSITION_BITS = 40

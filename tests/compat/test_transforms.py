@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from kerasprefetch import _compat_batching as _compat
+from kerasprefetch._compat import transforms as _compat
 
 
 def test_light_map_takes_any_nest_whole_and_keeps_options_and_cardinality():

@@ -1,4 +1,4 @@
-"""The private TensorFlow names behind the batching transforms.
+"""The private TensorFlow names behind the batching transforms and the TFRecord reader.
 
 `Dataset.map` and `Dataset.scan` have their function placed and optimized anew for each iterator,
 which for a pool takes longer than an epoch of a small dataset. The forms here run it as it is, on
@@ -11,30 +11,21 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.util import structure
 
+from kerasprefetch._compat import datasets
 
-class _OpDataset(tf.data.Dataset):
+
+class _OpDataset(datasets.DatasetView):
     """The result of a raw dataset op on `source`, which it keeps alive along with `function`."""
 
     def __init__(
         self, op: Any, source: tf.data.Dataset, spec: Any, function: Any = None, **arguments: Any
     ) -> None:
-        self._input_dataset, self._op_spec, self._op_function = source, spec, function
+        self._op_function = function
         if function is not None:
             arguments.update(f=function, other_arguments=function.captured_inputs)
-        variant = op(
-            input_dataset=tf.data.experimental.to_variant(source),
-            output_types=structure.get_flat_tensor_types(spec),
-            output_shapes=structure.get_flat_tensor_shapes(spec),
-            **arguments,
-        )
-        super().__init__(variant)
-
-    def _inputs(self) -> list[tf.data.Dataset]:
-        return [self._input_dataset]
-
-    @property
-    def element_spec(self) -> Any:
-        return self._op_spec
+        source_variant = tf.data.experimental.to_variant(source)
+        variant = op(input_dataset=source_variant, **datasets.flat_structure(spec), **arguments)
+        super().__init__(source, variant, spec)
 
 
 def _trace(fn: Callable[[Any], Any], spec: Any, result_spec: Any = None) -> tuple[Any, Any]:
@@ -127,3 +118,18 @@ def mark_last(dataset: tf.data.Dataset) -> tf.data.Dataset:
         return box.get_value(), tf.shape(window)[0] == 1
 
     return light_map(light_unbatch(light_map(dataset, twice), 2).skip(1).batch(2), first)
+
+
+def light_interleave(
+    dataset: tf.data.Dataset, fn: Callable[[Any], tf.data.Dataset], cycle_length: int
+) -> tf.data.Dataset:
+    """`dataset.interleave`, whose function is not optimized anew for each iterator."""
+    function, spec = _trace(fn, dataset.element_spec)
+    return _OpDataset(
+        tf.raw_ops.InterleaveDataset,
+        dataset,
+        spec.element_spec,
+        function,
+        cycle_length=cycle_length,
+        block_length=1,
+    )

@@ -5,7 +5,7 @@ import gc
 import pytest
 import tensorflow as tf
 
-from kerasprefetch import _compat_staging as _compat
+from kerasprefetch._compat import datasets as _compat
 from tests.data.staging_helpers import integers, listed, mixed, plain
 
 Dataset = tf.data.Dataset

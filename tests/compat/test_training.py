@@ -1,10 +1,10 @@
-"""Pins what `_compat_model` relies on, so that a change in Keras or TensorFlow fails here."""
+"""Pins what `_compat.training` relies on, so that a change in Keras or TensorFlow fails here."""
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import _compat_model as _compat
+from kerasprefetch._compat import training as _compat
 
 
 def chain():
@@ -123,3 +123,16 @@ def test_a_flat_call_keeps_captures_and_the_outputs_structure():
     offset = tf.Variable(1)
     add = tf.function(lambda x: {"sum": x + offset}).get_concrete_function(tf.constant(0))
     assert int(_compat.flat_caller(add)(tf.constant(2))["sum"]) == 3
+
+
+def test_an_optimizer_clips_and_finds_its_variables_through_the_hooks():
+    class Recorder(_compat.OptimizerHooks, keras.optimizers.Optimizer):
+        def clip(self, gradients):
+            return [gradient * 10 for gradient in gradients]
+
+        def update_step(self, gradient, variable, learning_rate):
+            variable.assign(gradient + self.position_of(variable))
+
+    variables = [keras.Variable(0.0), keras.Variable(0.0)]
+    Recorder(0.1).apply([tf.constant(1.0)] * 2, variables)
+    assert [float(variable) for variable in variables] == [10, 11]

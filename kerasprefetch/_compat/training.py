@@ -1,7 +1,7 @@
-"""The private Keras and TensorFlow names behind `kp.Model`, its losses and its metrics."""
+"""The private Keras and TensorFlow names behind `kp.Model`, its objectives and our optimizers."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -139,3 +139,18 @@ def is_stateful(op_type: str) -> bool:
 def flat_caller(function: Any) -> Callable[..., Any]:
     """Calls a concrete function of plain tensors, without matching them to its signature."""
     return lambda *tensors: function._call_flat(list(tensors), function.captured_inputs)
+
+
+class OptimizerHooks:
+    """Gives public names to two hooks of `keras.optimizers.Optimizer`. List it first."""
+
+    def clip(self, gradients: Sequence[Any]) -> Sequence[Any]:
+        """The gradients after `clipnorm`, `global_clipnorm` or `clipvalue`."""
+        raise NotImplementedError
+
+    def position_of(self: Any, variable: Any) -> int:
+        """Where `variable`, or a replica's copy of it, stood among those given to `build`."""
+        return self._get_variable_index(variable)
+
+    def _clip_gradients(self, grads: Sequence[Any]) -> Sequence[Any]:
+        return self.clip(grads)

@@ -1,6 +1,6 @@
 import tensorflow as tf
 
-from kerasprefetch import _compat_sources as _compat
+from kerasprefetch._compat import transforms as _compat
 
 
 def test_light_interleave_equals_the_stock_one():

@@ -19,11 +19,6 @@ def owner_of(handle: tf.Tensor) -> Any:
     return None if reference is None else reference()
 
 
-def all_layers(layer: Any) -> list[Any]:
-    """A Keras layer and every layer inside it."""
-    return layer._flatten_layers()
-
-
 def replace_input(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
     """Rewires one input of an op in a graph that is still being traced."""
     op._update_input(index, tensor)

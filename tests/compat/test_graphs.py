@@ -1,7 +1,7 @@
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _compat_serving as _compat
+from kerasprefetch._compat import graphs as _compat
 
 
 def test_a_captured_handle_leads_to_its_variable_or_table():
@@ -10,12 +10,6 @@ def test_a_captured_handle_leads_to_its_variable_or_table():
     function = tf.function(lambda: variable + table.lookup(tf.constant("a")) + constant)
     owners = map(_compat.owner_of, function.get_concrete_function().captured_inputs)
     assert {id(owner) for owner in owners} == {id(variable), id(table), id(None)}
-
-
-def test_all_layers_reaches_nested_layers():
-    dense = keras.layers.Dense(1)
-    outer = keras.Sequential([keras.Sequential([keras.layers.TimeDistributed(dense)])])
-    assert {outer, dense} <= set(_compat.all_layers(outer))
 
 
 def test_keras_reads_a_copied_mask():
