@@ -126,7 +126,8 @@ def our_stream(path: Path) -> Figures:
 
     start = time.perf_counter()
     table = kp.data.read_table(path, ["text", "label"], batch_size=256, stream=True)
-    kp.models.text_classifier(2).fit(table.map(lambda x: (x["text"], x["label"])), verbose=0)
+    batches = table.map(lambda batch: (batch["text"], batch["label"] == "pos"))
+    kp.models.text_classifier(2).fit(batches, verbose=0)
     return {"seconds": time.perf_counter() - start, "peak MB": harness.peak_megabytes()}
 
 

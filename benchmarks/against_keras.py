@@ -20,8 +20,8 @@ def batches(split: datasets.Split) -> tf.data.Dataset:
     return rows.apply(kp.data.ragged_batch(256)).apply(kp.data.prefetch_to_device())
 
 
-def sequential(num_bins: int = 2**21) -> keras.Sequential:
-    return keras.Sequential(
+def ours(num_bins: int = 2**21) -> keras.Sequential:
+    model = keras.Sequential(
         [
             keras.Input((), dtype="string", name="text"),
             kp.layers.Tokenize(),
@@ -30,25 +30,15 @@ def sequential(num_bins: int = 2**21) -> keras.Sequential:
             keras.layers.Dense(2),
         ]
     )
-
-
-def compiled(model: keras.Model) -> keras.Model:
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(kp.optimizers.RowwiseAdagrad(0.07), loss)
     return model
 
 
-def with_mended_fit() -> keras.Model:
-    plain = sequential()
-    return compiled(kp.Model(plain.inputs[0], plain.outputs[0]))
-
-
 MODELS = {
-    "keras.Sequential, our layers": (lambda: compiled(sequential()), {}),
-    "kp.Model, split=False": (with_mended_fit, {"split": False}),
-    "kp.Model": (with_mended_fit, {}),
-    "stock Keras, Adam": (partial(peers.stock_keras, 2, "adam"), {}),
-    "stock Keras, SGD": (partial(peers.stock_keras, 2, "sgd"), {}),
+    "keras.Sequential, our layers": ours,
+    "stock Keras, Adam": partial(peers.stock_keras, 2, "adam"),
+    "stock Keras, SGD": partial(peers.stock_keras, 2, "sgd"),
 }
 
 
@@ -60,10 +50,10 @@ def timed(function: Any, *args: Any, **kwargs: Any) -> float:
 
 def first_epoch(folder: Path, name: str) -> Figures:
     """One call of `fit`, tracing included."""
-    task, (make, options) = datasets.imdb(folder), MODELS[name]
+    task = datasets.imdb(folder)
     keras.utils.set_random_seed(0)
-    model, train = make(), batches(task.train)
-    seconds = timed(model.fit, train, verbose=0, shuffle=False, **options)
+    model, train = MODELS[name](), batches(task.train)
+    seconds = timed(model.fit, train, verbose=0, shuffle=False)
     guesses = model.predict(batches(task.test), verbose=0).argmax(axis=1)
     accuracy = task.test.accuracy(guesses)
     return {"seconds": seconds, "accuracy": accuracy, "peak MB": harness.peak_megabytes()}
@@ -75,7 +65,7 @@ def fasttext(folder: Path) -> Figures:
 
 
 def step(folder: Path, num_bins: int) -> Figures:
-    model, train = compiled(sequential(num_bins)), batches(datasets.imdb(folder).train)
+    model, train = ours(num_bins), batches(datasets.imdb(folder).train)
     model.fit(train.take(2), verbose=0, shuffle=False)
     return {"ms a step": 1000 * timed(model.fit, train, verbose=0, shuffle=False) / len(train)}
 

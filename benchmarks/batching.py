@@ -6,9 +6,7 @@ DIR holds `ud_en_ewt/train.conllu.gz`, from Universal Dependencies.
 """
 
 import argparse
-import concurrent.futures
 import gzip
-import multiprocessing
 import re
 import statistics
 import tempfile
@@ -18,6 +16,7 @@ from pathlib import Path
 import tensorflow as tf
 
 import kerasprefetch as kp
+from benchmarks import harness
 
 AUTOTUNE = tf.data.AUTOTUNE
 BATCH_SIZE = 32
@@ -139,15 +138,13 @@ def padding(sentences, folders):
 def peak_megabytes(folder):
     """The peak resident memory of this process, which runs on Linux, after one epoch."""
     drain(iter(ours(folder, kp.data.bucket_by_length(BATCH_SIZE, batched=True))))
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    return harness.peak_megabytes()
 
 
 def memory(sentences, folders):
     print("Peak memory of a new process, TensorFlow included")
     for copies, folder in folders.items():
-        context = multiprocessing.get_context("spawn")
-        with concurrent.futures.ProcessPoolExecutor(1, context) as process:
-            peak = process.submit(peak_megabytes, folder).result()
+        peak = harness.in_fresh_process(peak_megabytes, folder)
         print(f"  {f'{copies * len(sentences):,} records':<44}{peak:>10.0f} MB")
 
 

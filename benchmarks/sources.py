@@ -6,11 +6,8 @@ DIR holds `imdb/train.jsonl.gz`, `goemotions/train.tsv` and `ud_en_ewt/train.con
 """
 
 import argparse
-import concurrent.futures
 import gzip
 import json
-import multiprocessing
-import re
 import statistics
 import tempfile
 import time
@@ -21,6 +18,7 @@ import pyarrow.parquet as pq
 import tensorflow as tf
 
 import kerasprefetch as kp
+from benchmarks import harness
 from benchmarks.batching import FEATURES, read_sentences
 
 BATCH_SIZE = 256
@@ -138,7 +136,7 @@ def records(data_dir, scratch):
 def peak_megabytes(path):
     """The peak resident memory of this process, which runs on Linux, after one epoch."""
     epoch(kp.data.read_table(path, batch_size=BATCH_SIZE))()
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+    return harness.peak_megabytes()
 
 
 def memory(data_dir, scratch):
@@ -152,9 +150,7 @@ def memory(data_dir, scratch):
             pa.concat_tables([table] * copies), scratch / "reviews.parquet", compression="none"
         )
         for path in sorted(scratch.glob("reviews.*")):
-            context = multiprocessing.get_context("spawn")
-            with concurrent.futures.ProcessPoolExecutor(1, context) as process:
-                peak = process.submit(peak_megabytes, path).result()
+            peak = harness.in_fresh_process(peak_megabytes, path)
             print(f"  {f'{path.name}, {path.stat().st_size / 2**20:.0f} MB':<46}{peak:>8.0f} MB")
 
 

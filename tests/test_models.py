@@ -51,6 +51,11 @@ def test_a_label_past_the_last_class_is_an_error(preset):
         kp.models.text_classifier(2, preset=preset, width=2).fit(["a"], [2], verbose=0)
 
 
+def test_label_names_get_advice():
+    with pytest.raises(ValueError, match=r"Labels must be numbers.*StringLookup"):
+        kp.models.text_classifier(2, width=2).fit(["a"], ["spam"], verbose=0)
+
+
 @pytest.mark.parametrize("bad", [{"num_classes": 1}, {"preset": "best"}, {"width": 0}])
 def test_a_bad_argument_is_named(bad):
     with pytest.raises(ValueError, match=f"`{next(iter(bad))}` must be"):

@@ -86,6 +86,11 @@ class _Term:
         self._loss = loss
 
     def __call__(self, y_true: Any, y_pred: Any, weights: Any = None) -> Any:
+        if getattr(y_true, "dtype", None) == tf.string:
+            raise ValueError(
+                "Labels must be numbers. Map their names with `keras.layers.StringLookup("
+                "vocabulary=names, num_oov_indices=0)`. Received: labels of dtype string"
+            )
         loss = self._loss
         if _is_stock(loss) and labels.is_variable(y_true, y_pred, weights):
             loss = losses.PerToken(loss)
