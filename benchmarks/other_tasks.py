@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import against_fasttext, datasets, peers
+from benchmarks import against_fasttext, datasets, harness, peers
 from benchmarks.datasets import Split, Task
 
 Pairs = list[tuple[str, Any]]
@@ -59,6 +59,11 @@ def tasks(folder: Path) -> Iterator[tuple[str, Task]]:
     yield "GoEmotions, one label", as_task(*map(single_labels, (emotions.train, emotions.test)))
 
 
+def tuned_fasttext(task: Task) -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        return max(peers.run_fasttext(task, Path(scratch), **each)["accuracy"] for each in GRID)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
@@ -66,8 +71,7 @@ def main() -> None:
     for name, task in tasks(parser.parse_args().data_dir):
         model, _ = against_fasttext.fit(task, 64, 5, preset="accurate")
         ours = task.test.accuracy(against_fasttext.scores(model, task.test).argmax(axis=1))
-        with tempfile.TemporaryDirectory() as scratch:
-            theirs = max(peers.run_fasttext(task, Path(scratch), **x)["accuracy"] for x in GRID)
+        theirs = harness.in_fresh_process(tuned_fasttext, task)
         svm = task.test.accuracy(peers.svm_guesses(task, characters="IMDB" not in name))
         leads.append((ours - theirs, svm - theirs))
         print(f"{name:30} ours {ours:.1f}  fastText {theirs:.1f}  SVM {svm:.1f}", flush=True)

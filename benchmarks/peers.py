@@ -1,5 +1,6 @@
 """What a user would run without this library: fastText, and stock Keras on padded batches."""
 
+import ctypes
 import os
 import re
 import time
@@ -31,6 +32,10 @@ def write_fasttext(split: Split, path: Path) -> Path:
 def train_fasttext(path: Path, **settings: Any) -> Any:
     import fasttext
 
+    if settings.get("wordNgrams", 1) == 1:
+        # With fewer than ten threads fastText leaves part of its table uninitialised. A small table
+        # lands in used memory and ends in NaN, unless glibc's M_PERTURB makes `malloc` zero it.
+        ctypes.CDLL(None).mallopt(-6, 0xFF)
     return fasttext.train_supervised(str(path), thread=os.cpu_count(), verbose=0, **settings)
 
 

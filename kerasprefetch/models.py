@@ -67,10 +67,8 @@ def text_classifier(
     if multi_label:
         # Most labels of a text are easy zeros, and rare n-grams would memorise the rest. A head
         # start for the accumulators holds them back; squared gradients shrink with the cube.
-        rate, start = (0.07, 3e-2) if preset == "fast" else (0.15, 4e-3)
-        optimizer = optimizers.RowwiseAdagrad(
-            rate, initial_accumulator_value=start / num_classes**3
-        )
+        rate, start = (0.07 if preset == "fast" else 0.15), 4e-3 / num_classes**3
+        optimizer = optimizers.RowwiseAdagrad(rate, initial_accumulator_value=start)
         f1 = keras.metrics.F1Score("micro", 0.5, name="micro_f1")
         model.compile(optimizer, recall_crossentropy, metrics=[f1])
     elif preset == "fast":

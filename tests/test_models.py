@@ -38,7 +38,7 @@ def test_it_learns_from_raw_text_and_survives_saving(preset, tmp_path):
 @PRESETS
 def test_it_learns_several_labels_a_text(preset):
     labels = np.random.default_rng(0).integers(0, 2, (400, 3))
-    model = kp.models.text_classifier(3, preset=preset, multi_label=True, width=4)
+    model = kp.models.text_classifier(3, preset=preset, multi_label=True)
     history = model.fit(corpus(list(map(np.flatnonzero, labels))), labels, epochs=8, verbose=0)
     guesses = model.predict(["n1 pear iron", "n2 鳥", "n3"], verbose=0) > 0.5
     assert guesses.tolist() == [[1, 1, 0], [0, 0, 1], [0, 0, 0]]

@@ -38,9 +38,13 @@ class TableLayer(base.RaggedLayer):
                 raise _validation.bad_argument("shared_with", expected, shared_with)
             if not self.trainable:
                 shared_with.trainable = False
+        self._start_from(weights)
+
+    def _start_from(self, weights: Any) -> None:
+        """Loads pretrained vectors, if any. That builds the layer, so it has to come last."""
         if weights is not None:
             vectors = np.asarray(weights[0] if np.ndim(weights[0]) == 2 else weights)
-            if vectors.shape != shape:
+            if vectors.shape != (shape := (self.input_dim, self.output_dim)):
                 raise _validation.bad_argument("weights", f"of shape {shape}", vectors.shape)
             self.embeddings.assign(vectors)
 
@@ -146,16 +150,21 @@ class EmbeddingBag(TableLayer):
         embeddings_initializer: Any = "uniform",
         *,
         dropout: float = 0.0,
+        shared_with: TableLayer | None = None,
+        weights: Any = None,
         **kwargs: Any,
     ) -> None:
         _validation.one_of("combiner", combiner, ("sum", "mean", "sqrtn", "max"))
         if not 0 <= dropout < 1 or (dropout and combiner == "max"):
             expected = 'at least 0 and below 1, and 0 for "max"'
             raise _validation.bad_argument("dropout", expected, dropout)
-        super().__init__(input_dim, output_dim, embeddings_initializer, **kwargs)
+        super().__init__(
+            input_dim, output_dim, embeddings_initializer, shared_with=shared_with, **kwargs
+        )
         self.combiner, self.dropout = combiner, dropout
         if dropout:
             self.seed_generator = keras.random.SeedGenerator()
+        self._start_from(weights)
 
     def compute_output_spec(
         self, ids: Any, weights: Any = None, mask: Any = None, ids_mask: Any = None, **_: Any
