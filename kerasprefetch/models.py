@@ -12,7 +12,7 @@ from kerasprefetch.model import Model
 __all__ = ["text_classifier"]
 
 _register = keras.saving.register_keras_serializable(package="kerasprefetch.models")
-_GAIN = 5.0
+_GAIN = 8.0
 
 
 def text_classifier(
@@ -75,7 +75,7 @@ def text_classifier(
         loss = "sparse_categorical_crossentropy"
         model.compile(optimizers.RowwiseAdagrad(0.07), loss, metrics=["accuracy"])
     else:
-        model.compile(optimizers.RowwiseAdagrad(0.1), margin_crossentropy, metrics=["accuracy"])
+        model.compile(optimizers.RowwiseAdagrad(0.15), margin_crossentropy, metrics=["accuracy"])
     return model
 
 
@@ -86,13 +86,13 @@ def _fast(tokens: Any, width: int) -> Any:
 
 
 def _accurate(tokens: Any, width: int) -> Any:
-    def bag(num_bins: int, combiner: str, **ngrams: Any) -> Any:
+    def bag(num_bins: int, combiner: str, dropout: float, **ngrams: Any) -> Any:
         ids = layers.NGramHashing(num_bins, distinct=True, **ngrams)(tokens)
-        return layers.EmbeddingBag(num_bins, width, combiner, "zeros", dropout=0.5)(ids)
+        return layers.EmbeddingBag(num_bins, width, combiner, "zeros", dropout=dropout)(ids)
 
-    words = bag(min(2**22, 2**26 // width), "sqrtn", widths=(1, 2))
+    words = bag(min(2**22, 2**26 // width), "sqrtn", 0.2, widths=(1, 2), mark_ends=True)
     # Beside "sqrtn", a mean fades as a text grows: sub-words help short texts and blur long ones.
-    subwords = bag(min(2**20, 2**24 // width), "mean", widths=(), char_widths=(3, 4, 5))
+    subwords = bag(min(2**20, 2**24 // width), "mean", 0.6, widths=(), char_widths=(3, 4, 5))
     return (words + 5.0 * subwords) / _GAIN
 
 
@@ -100,7 +100,7 @@ def _accurate(tokens: Any, width: int) -> Any:
 def margin_crossentropy(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
     """Cross-entropy that, like an SVM, goes on pushing until the true class leads by a margin."""
     labels = tf.reshape(tf.cast(y_true, tf.int64), [-1])
-    logits = tf.math.log(y_pred + 1e-30) - 3.0 * tf.one_hot(labels, y_pred.shape[-1])
+    logits = tf.math.log(y_pred + 1e-30) - 4.0 * tf.one_hot(labels, y_pred.shape[-1])
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
 
 

@@ -10,7 +10,8 @@ VERSION = 1
 MAX_NGRAM_BINS = 2**32
 
 _GOLDEN = 0x9E3779B97F4A7C15
-_WORD_START, _WORD_END = 0x110000, 0x110001  # Past the last code point, so no text holds them.
+_WORD_MARKS = (0x110000, 0x110001)  # Past the last code point, so no text holds them.
+_ROW_MARKS = (1, 2)  # These stand among scrambled bits.
 
 
 def bucket(tokens: tf.Tensor, num_bins: int, key: Sequence[int] | None) -> tf.Tensor:
@@ -23,12 +24,20 @@ def bucket(tokens: tf.Tensor, num_bins: int, key: Sequence[int] | None) -> tf.Te
 
 
 def ngram_ids(
-    tokens: tf.RaggedTensor, num_bins: int, widths: Sequence[int], char_widths: Sequence[int]
+    tokens: tf.RaggedTensor,
+    num_bins: int,
+    widths: Sequence[int],
+    char_widths: Sequence[int],
+    mark_ends: bool,
 ) -> tf.RaggedTensor:
     """The ids of each row's token n-grams, a width at a time, then of each token's sub-words."""
     parts = []
     if widths:
-        parts.append(_windows(_scramble(tokens.values), tokens.row_splits, widths, num_bins))
+        bits, splits = _scramble(tokens.values), tokens.row_splits
+        if mark_ends:
+            marked = _between(_ROW_MARKS, tf.bitcast(bits, tf.int64), splits)
+            bits, splits = tf.bitcast(marked.values, tf.uint64), marked.row_splits
+        parts.append(_windows(bits, splits, widths, num_bins, mark_ends))
     if char_widths:
         parts.append(_subwords(tokens, char_widths, num_bins))
     return rows.concat(parts) if len(parts) > 1 else parts[0]
@@ -48,21 +57,32 @@ def _scramble(tokens: tf.Tensor) -> tf.Tensor:
     return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, 31))
 
 
-def _windows(
-    bits: tf.Tensor, splits: tf.Tensor, widths: Sequence[int], num_bins: int
+def _between(
+    marks: Sequence[int], values: tf.Tensor, splits: tf.Tensor, even_empty: bool = False
 ) -> tf.RaggedTensor:
-    """Ids for the windows of each width that lie within a row."""
+    """Each row between two marks."""
+    zeros = tf.zeros_like(splits[1:])
+    counts = zeros + 1 if even_empty else tf.minimum(rows.lengths(splits), 1)
+    start, end = ((tf.constant([mark], values.dtype), zeros, counts) for mark in marks)
+    return rows.join_spans([start, (values, splits[:-1], splits[1:]), end])
+
+
+def _windows(
+    bits: tf.Tensor, splits: tf.Tensor, widths: Sequence[int], num_bins: int, marked: bool = False
+) -> tf.RaggedTensor:
+    """Ids for the windows of each width that lie within a row. A mark alone is no window."""
     starts, limits, golden = splits[:-1], splits[1:], _u64(_GOLDEN)
     # `hashes[w][i]` is a polynomial in `bits[i : i + w]`, so order matters.
     hashes = {1: bits * golden}
     for width in range(2, max(widths) + 1):
         hashes[width] = (hashes[width - 1][:-1] + bits[width - 1 :]) * golden
-    joined = rows.join_spans(
-        [
-            (tf.bitcast(hashes[w], tf.int64), starts, tf.maximum(limits - (w - 1), starts))
-            for w in widths
-        ]
-    )
+    spans = []
+    for width in widths:
+        first, last = (starts + 1, limits - 1) if marked and width == 1 else (starts, limits)
+        spans.append(
+            (tf.bitcast(hashes[width], tf.int64), first, tf.maximum(last - (width - 1), first))
+        )
+    joined = rows.join_spans(spans)
     # Scaling the top 32 bits takes the best-mixed ones, and needs no division.
     top = tf.bitwise.right_shift(tf.bitcast(joined.values, tf.uint64), 32)
     ids = tf.bitcast(tf.bitwise.right_shift(top * _u64(num_bins), 32), tf.int64)
@@ -73,9 +93,7 @@ def _subwords(tokens: tf.RaggedTensor, widths: Sequence[int], num_bins: int) -> 
     """Ids for the character n-grams of each row's tokens, made once for each distinct token."""
     vocabulary, places = tf.unique(tokens.values)
     splits, points = tf.raw_ops.UnicodeDecode(input=vocabulary, input_encoding="UTF-8")
-    first = tf.zeros_like(splits[1:])
-    start, end = ((tf.constant([mark]), first, first + 1) for mark in (_WORD_START, _WORD_END))
-    marked = rows.join_spans([start, (points, splits[:-1], splits[1:]), end])
+    marked = _between(_WORD_MARKS, points, splits, even_empty=True)
     ids = _windows(_scramble(marked.values), marked.row_splits, widths, num_bins)
     (token_splits,), values = tf.raw_ops.RaggedGather(
         params_nested_splits=[ids.row_splits],

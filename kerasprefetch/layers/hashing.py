@@ -81,6 +81,8 @@ class NGramHashing(base.Preprocessing):
             as a character each.
         distinct: Keep only the first occurrence of an id in each row. Classifiers of long texts
             are often more accurate so.
+        mark_ends: Count the start and the end of a row as a token each, for widths above 1. It
+            tells how a short text begins and ends. An empty row stays empty.
         version: The version of the hash function, on which a trained table depends.
 
     >>> tokens = tf.ragged.constant([["not", "very", "good"], ["good"]])
@@ -88,7 +90,7 @@ class NGramHashing(base.Preprocessing):
     [5, 1]
     """
 
-    arguments = ("num_bins", "widths", "char_widths", "distinct", "version")
+    arguments = ("num_bins", "widths", "char_widths", "distinct", "mark_ends", "version")
 
     def __init__(
         self,
@@ -97,6 +99,7 @@ class NGramHashing(base.Preprocessing):
         char_widths: Sequence[int] = (),
         *,
         distinct: bool = False,
+        mark_ends: bool = False,
         version: int = 1,
         **kwargs: Any,
     ) -> None:
@@ -106,7 +109,7 @@ class NGramHashing(base.Preprocessing):
             raise _validation.bad_argument("num_bins", "at most 2**32", num_bins)
         self.char_widths = base.widths_argument("char_widths", char_widths, allow_empty=True)
         self.widths = base.widths_argument("widths", widths, allow_empty=bool(self.char_widths))
-        self.distinct = distinct
+        self.distinct, self.mark_ends = distinct, mark_ends
         self.version = base.format_version("version", version, hashing.VERSION)
 
     def compute_output_spec(self, tokens: Any, mask: Any = None) -> keras.KerasTensor:
@@ -117,7 +120,7 @@ class NGramHashing(base.Preprocessing):
         self._check_tokens(tokens)
         tokens = rows.make_ragged(rows.unpad(tokens, mask), tokens.shape.rank - 1)
         ids = hashing.ngram_ids(
-            rows.innermost(tokens), self.num_bins, self.widths, self.char_widths
+            rows.innermost(tokens), self.num_bins, self.widths, self.char_widths, self.mark_ends
         )
         return rows.with_innermost(tokens, rows.distinct(ids) if self.distinct else ids)
 

@@ -48,15 +48,17 @@ def scramble(token):
     return x ^ x >> 31
 
 
-def ngram_ids(row, num_bins, widths=(1, 2), char_widths=()):
-    grams = windows(row, widths)
+def ngram_ids(row, num_bins, widths=(1, 2), char_widths=(), mark_ends=False):
+    bits = list(map(scramble, row))
+    marked = [1, *bits, 2] if mark_ends and row else bits
+    grams = [gram for w in widths for gram in windows(marked if w > 1 else bits, [w])]
     for token in row if char_widths else ():
-        grams += windows([0x110000, *map(ord, token), 0x110001], char_widths)
+        grams += windows(list(map(scramble, [0x110000, *map(ord, token), 0x110001])), char_widths)
     ids = []
     for gram in grams:
         x = 0
-        for token in gram:
-            x = (x + scramble(token)) * GOLDEN & MASK
+        for item in gram:
+            x = (x + item) * GOLDEN & MASK
         ids.append((x >> 32) * num_bins >> 32)
     return ids
 

@@ -61,10 +61,10 @@ CASES = [
     ),
     Case(
         "NGramHashing",
-        partial(L.NGramHashing, 999, (1, 3), (4,), distinct=True),
+        partial(L.NGramHashing, 999, (1, 3), (4,), distinct=True, mark_ends=True),
         WORDS,
         "string",
-        lambda _, row: list(dict.fromkeys(ref.ngram_ids(row, 999, (1, 3), (4,)))),
+        lambda _, row: list(dict.fromkeys(ref.ngram_ids(row, 999, (1, 3), (4,), True))),
     ),
     Case(
         "NGramHashing-nested",

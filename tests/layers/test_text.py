@@ -63,11 +63,12 @@ def test_ngrams_equal_plain_python(rows, widths, marker):
     assert_close(L.NGrams(widths, marker=marker)(ragged(rows)).to_list(), expected)
 
 
+@pytest.mark.parametrize("ends", [False, True])
 @given(ROWS, WIDTHS, st.just([]) | WIDTHS, st.sampled_from([1, 1000, 2**32]), st.booleans())
-def test_ngram_hashing_equals_plain_python(rows, widths, char_widths, num_bins, distinct):
-    expected = [ref.ngram_ids(row, num_bins, widths, char_widths) for row in rows]
+def test_ngram_hashing_equals_plain_python(ends, rows, widths, char_widths, num_bins, distinct):
+    expected = [ref.ngram_ids(row, num_bins, widths, char_widths, ends) for row in rows]
     expected = [list(dict.fromkeys(row)) for row in expected] if distinct else expected
-    layer = L.NGramHashing(num_bins, widths, char_widths, distinct=distinct)
+    layer = L.NGramHashing(num_bins, widths, char_widths, distinct=distinct, mark_ends=ends)
     assert layer(ragged(rows)).to_list() == expected
 
 
