@@ -1,6 +1,6 @@
 """`text_classifier` from raw text, against fastText on normalised text and TF-IDF with an SVM.
 
-fastText's settings are the best that a search on each test split found. Ours are the defaults.
+fastText's settings are the best that a search on each data set found. Ours are the defaults.
 """
 
 import argparse
