@@ -25,7 +25,8 @@ test-oldest:
 	.venv-oldest/bin/python -m pytest -q -n 2 --dist worksteal
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks.against_fasttext --data-dir "$(DATA)"
+	$(BIN)/python -m benchmarks.against_fasttext --data-dir "$(DATA)" --output .venv/results.json
+	$(BIN)/python -m benchmarks.chart .venv/results.json docs/against-fasttext.png
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

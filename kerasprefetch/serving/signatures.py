@@ -72,7 +72,7 @@ class Signatures:
             with tf.name_scope("input_examples"):
                 positions = tf.strings.as_string(tf.range(tf.size(records)))
                 origins = tf.strings.join(["Input `examples`, record ", positions])
-                records = _well_formed(records, origins)
+                records = example_format.well_formed(records, origins)
                 batch = example_format.parse(records, element, origins=origins)
                 # The model must see neither values nor row splits before every check has passed.
                 ops = tf.compat.v1.get_default_graph().get_operations()
@@ -104,20 +104,6 @@ class Signatures:
             field.spec.shape.rank and field.spec.shape[0] is None for field in inputs + outputs
         )
         return manifest.Signature(name, inputs, outputs, by_row), concrete
-
-
-def _well_formed(records: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
-    """`records`, once they are known to be protocol messages.
-
-    The parser of `tf.Example` quotes a malformed record, and Python turns a message that is not
-    UTF-8 into a UnicodeDecodeError. The parser of `tf.SequenceExample` reads the same framing, and
-    names the record instead. Asked for a feature that none has, it skips all values.
-    """
-    absent = {"kerasprefetch/absent": tf.io.FixedLenFeature([], tf.int64, 0)}
-    context, _, _ = tf.io.parse_sequence_example(records, absent, example_names=origins)
-    # An op whose outputs go unused would be optimized away, even as a control dependency.
-    used = fields.require(tf.equal(context["kerasprefetch/absent"], 0), "Input `examples`")
-    return tracing.after(used, records)
 
 
 def _variant(spec: Any, narrow: bool, splits: tf.DType | None) -> Any:

@@ -54,7 +54,7 @@ def record(**features):
         (feature.bytes_list if bytes in map(type, values) else feature.int64_list).value.extend(
             values
         )
-    return example.SerializeToString()
+    return example.SerializeToString(deterministic=True)
 
 
 @pytest.mark.parametrize(
