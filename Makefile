@@ -19,7 +19,7 @@ docs: .venv/.dev
 
 # The oldest releases that pyproject.toml allows.
 test-oldest:
-	$(PYTHON) -m venv .venv-oldest
+	$(PYTHON) -m venv --upgrade-deps .venv-oldest
 	.venv-oldest/bin/python -m pip install -q -e ".[dev]" tensorflow==2.20.0 keras==3.12.0 \
 		numpy==1.26.0 pyarrow==18.0.0 tensorflow-datasets==4.9.10 tensorflow-serving-api==2.20.0
 	.venv-oldest/bin/python -m pytest -q -n 2 --dist worksteal
@@ -29,7 +29,7 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks.chart .venv/results.json docs/against-fasttext.png
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv
 
 .venv/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
