@@ -26,7 +26,8 @@ def text_classifier(
         num_classes: How many classes there are.
         preset: `"fast"` pools words and bigrams. One epoch at batch 256 is enough for tens of
             thousands of long texts; give short texts five at batch 64. `"accurate"` adds
-            character n-grams and dropout, and is meant for five epochs at batch 64.
+            character n-grams and dropout, and is meant for five epochs at batch 64. It trains
+            with a margin, so its probabilities rank well but are too confident.
         multi_label: Whether a text can have several classes. A label is then a vector of 0 and 1,
             and otherwise the number of a class. The odds are then about three times too high, on
             purpose: a threshold of 0.5 comes close to the best F1.
@@ -99,6 +100,11 @@ def _accurate(tokens: Any, width: int) -> Any:
 @_register
 def margin_crossentropy(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
     """Cross-entropy that, like an SVM, goes on pushing until the true class leads by a margin."""
+    if isinstance(y_true, tf.RaggedTensor) or y_true.shape[1:].num_elements() not in (None, 1):
+        raise ValueError(
+            "A label must be the number of a class. For several classes a text, pass "
+            f"`multi_label=True`. Received: labels of shape {y_true.shape}"
+        )
     labels = tf.reshape(tf.cast(y_true, tf.int64), [-1])
     logits = tf.math.log(y_pred + 1e-30) - 4.0 * tf.one_hot(labels, y_pred.shape[-1])
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
@@ -107,5 +113,11 @@ def margin_crossentropy(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
 @_register
 def recall_crossentropy(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
     """Cross-entropy in which a true label counts thrice, which makes 0.5 a good threshold."""
+    if isinstance(y_true, tf.RaggedTensor) or not y_true.shape.is_compatible_with(y_pred.shape):
+        raise ValueError(
+            f"A label must be a vector of {y_pred.shape[-1]} zeros and ones, which "
+            '`keras.layers.CategoryEncoding(num_classes, "multi_hot")` makes of lists of classes. '
+            f"Received: labels of shape {y_true.shape}"
+        )
     each = keras.ops.binary_crossentropy(y_true, y_pred)
     return tf.reduce_mean(each * (1 + 2 * tf.cast(y_true, each.dtype)), axis=-1)

@@ -56,6 +56,20 @@ def test_label_names_get_advice():
         kp.models.text_classifier(2, width=2).fit(["a"], ["spam"], verbose=0)
 
 
+@pytest.mark.parametrize(
+    ("options", "labels", "message"),
+    [
+        ({"preset": "accurate"}, [[0, 1, 0], [1, 0, 0]], "the number of a class"),
+        ({"preset": "accurate"}, [[0, 2], [1]], "the number of a class"),
+        ({"multi_label": True}, [[0, 2], [1]], "a vector of 3 zeros and ones"),
+        ({"multi_label": True}, [0, 2], "a vector of 3 zeros and ones"),
+    ],
+)
+def test_labels_of_the_wrong_form_get_advice(options, labels, message):
+    with pytest.raises(ValueError, match=message):
+        kp.models.text_classifier(3, width=2, **options).fit(["a", "b"], labels, verbose=0)
+
+
 @pytest.mark.parametrize("bad", [{"num_classes": 1}, {"preset": "best"}, {"width": 0}])
 def test_a_bad_argument_is_named(bad):
     with pytest.raises(ValueError, match=f"`{next(iter(bad))}` must be"):
