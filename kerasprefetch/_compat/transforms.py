@@ -3,6 +3,7 @@
 `Dataset.map` and `Dataset.scan` have their function placed and optimized anew for each iterator,
 which for a pool takes longer than an epoch of a small dataset. The forms here run it as it is, on
 the iterator's own device. They suit functions of cheap graph ops, and do not use AutoGraph.
+A `cond` inside a `cond` would hold a thread of the pool while it waits for another, and can hang.
 """
 
 from collections.abc import Callable

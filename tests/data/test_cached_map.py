@@ -300,3 +300,19 @@ def test_nested_datasets_are_refused():
         cached(Dataset.range(4).window(2), lambda window: 1, {})
     with pytest.raises(ValueError, match="results of `fn` must be"):
         cached(Dataset.range(4), Dataset.range, {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "kept"), [(modifiers.UpToIndex, [0, 1]), (modifiers.FromIndex, [2, 3, 4])]
+)
+def test_a_range_is_cut_alike_in_the_graph_and_a_subclass_has_the_last_word(kind, kept):
+    class Opposite(kind):
+        def condition(self, index):
+            return not super().condition(index)
+
+    for make, expected in ((kind, kept), (Opposite, sorted({*range(5)} - {*kept}))):
+        memory = cachers.Memory()
+        squares = cached(Dataset.range(5), tf.square, make(2, memory))
+        assert list(map(int, squares.repeat(2))) == [0, 1, 4, 9, 16] * 2
+        assert [index for index in range(5) if index in memory] == expected
+        assert memory.hits == len(expected)

@@ -77,6 +77,10 @@ class Cacher(abc.ABC):
         """False if any value for `index` would be declined, which saves encoding one."""
         return True
 
+    def _may_keep(self, index: tf.Tensor) -> tf.Tensor | None:
+        """`_wants` in a graph, where it saves a call to Python. `None` if only Python can tell."""
+        return None
+
 
 class _Adapter(Cacher):
     """An object with a cacher's three methods, such as a dict, as a `Cacher`."""

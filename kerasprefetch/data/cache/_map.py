@@ -68,9 +68,21 @@ def cached_map(
 
         def step(position: tf.Tensor, element: Any, state: Any = (0,)) -> Any:
             index = position if index_of is None else tf.cast(index_of(element), tf.int64)
-            source = _fingerprint.of_tensors(specs.flatten(element))
-            ticket = tf.concat([tf.reshape(index, [1]), state, source], 0)
-            return _look_up_or_compute(entries, ticket, lambda: compute(element), spec)
+
+            def computed() -> list[tf.Tensor]:
+                return specs.flatten(compute(element))
+
+            def through_cache() -> list[tf.Tensor]:
+                source = _fingerprint.of_tensors(specs.flatten(element))
+                ticket = tf.concat([tf.reshape(index, [1]), state, source], 0)
+                return _look_up_or_compute(entries, ticket, computed, dtypes)
+
+            kept = cacher._may_keep(index)
+            found = through_cache() if kept is None else tf.cond(kept, through_cache, computed)
+            tensors = tf.nest.flatten(found)
+            for tensor, part in zip(tensors, specs.flatten(spec), strict=True):
+                tensor.set_shape(part.shape)
+            return specs.unflatten(spec, tensors)
 
         inputs = [tf.data.Dataset.range(tf.int64.max), dataset]
         if traced.reads_state():
@@ -118,19 +130,18 @@ def _once_a_pass(function: Callable[[], tf.Tensor]) -> tf.data.Dataset:
 
 
 def _look_up_or_compute(
-    entries: _entries.Entries, ticket: tf.Tensor, compute: Callable[[], Any], spec: Any
-) -> Any:
-    parts = specs.flatten(spec)
+    entries: _entries.Entries, ticket: tf.Tensor, compute: Callable[[], Any], dtypes: list[tf.DType]
+) -> list[tf.Tensor]:
     # The cache changes no result, so it is no state that an iterator's checkpoint would lack.
     verdict, *found = tf.numpy_function(
-        entries.look_up, [ticket], [tf.int32, *(part.dtype for part in parts)], stateful=False
+        entries.look_up, [ticket], [tf.int32, *dtypes], stateful=False
     )
 
     def hit() -> list[tf.Tensor]:
         return [tf.io.parse_tensor(t, tf.string) if t.dtype == tf.string else t for t in found]
 
     def miss() -> list[tf.Tensor]:
-        tensors = specs.flatten(compute())
+        tensors = compute()
 
         def store() -> tf.Tensor:
             flat = [tf.io.serialize_tensor(t) if t.dtype == tf.string else t for t in tensors]
@@ -140,7 +151,4 @@ def _look_up_or_compute(
         with tf.control_dependencies([stored]):
             return [tf.identity(tensor) for tensor in tensors]
 
-    tensors = tf.nest.flatten(tf.cond(tf.equal(verdict, _entries.HIT), hit, miss))
-    for tensor, part in zip(tensors, parts, strict=True):
-        tensor.set_shape(part.shape)
-    return specs.unflatten(spec, tensors)
+    return tf.nest.flatten(tf.cond(tf.equal(verdict, _entries.HIT), hit, miss))

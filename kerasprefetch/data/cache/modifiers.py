@@ -6,6 +6,8 @@ import numbers
 import typing
 from collections.abc import Callable
 
+import tensorflow as tf
+
 from kerasprefetch import _validation
 from kerasprefetch.data.cache._cacher import Cacher, Decoder, as_cacher, as_index
 
@@ -111,6 +113,10 @@ class UpToIndex(Modifier):
     def condition(self, index: int) -> bool:
         return index < self.index
 
+    def _may_keep(self, index: tf.Tensor) -> tf.Tensor | None:
+        stock = type(self).condition is UpToIndex.condition
+        return index < self.index if stock and self.index < 2**63 else None
+
 
 class FromIndex(Modifier):
     """Caches `index` and the indices above it: just those that `UpToIndex` leaves.
@@ -131,6 +137,10 @@ class FromIndex(Modifier):
 
     def condition(self, index: int) -> bool:
         return index >= self.index
+
+    def _may_keep(self, index: tf.Tensor) -> tf.Tensor | None:
+        stock = type(self).condition is FromIndex.condition
+        return index >= self.index if stock and self.index < 2**63 else None
 
 
 def _share_of(p: float, length: int) -> int:

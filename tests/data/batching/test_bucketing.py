@@ -319,3 +319,22 @@ def test_an_error_in_the_input_reaches_the_consumer(make):
     )
     with pytest.raises(tf.errors.InvalidArgumentError, match="row 39"):
         list(source.apply(make(pool_size=2)))
+
+
+@pytest.mark.timeout(60, method="thread")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        kp.data.bucket_by_length(2, pool_size=2, pad=True),
+        kp.data.bucket_by_length(2, [2], pool_size=2),
+        kp.data.batch_by_tokens(4, pool_size=2),
+    ],
+)
+def test_one_thread_is_enough(transform):
+    words = tf.ragged.constant([[[1, 2]] * (row % 4) for row in range(20)])
+    rows = tf.data.Dataset.from_tensor_slices((tf.range(20), words))
+    rows = rows.map(lambda number, words: (number, words, words.to_sparse()))
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = 1
+    batches = rows.apply(transform).with_options(options)
+    assert sorted(n for batch in batches for n in batch[0].numpy()) == list(range(20))
