@@ -5,7 +5,6 @@
 DIR holds `ud_en_ewt/train.conllu.gz`, from Universal Dependencies.
 """
 
-import argparse
 import gzip
 import re
 import statistics
@@ -167,16 +166,12 @@ def write(sentences, root):
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, padding, memory, fixed)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    args = parser.parse_args()
-    sentences = read_sentences(args.data_dir)
+    data_dir, parts = harness.chosen_parts(__doc__, speed, padding, memory, fixed)
+    sentences = read_sentences(data_dir)
     with tempfile.TemporaryDirectory() as root:
         folders = write(sentences, root)
-        for name in args.only:
-            parts[name](sentences, folders)
+        for part in parts:
+            part(sentences, folders)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Running the sides of a comparison so that none disturbs another."""
 
+import argparse
 import concurrent.futures
 import multiprocessing
 import os
@@ -10,6 +11,16 @@ from pathlib import Path
 from typing import Any
 
 Figures = dict[str, float]
+
+
+def chosen_parts(doc: str, *parts: Callable[..., Any]) -> tuple[Path, list[Callable[..., Any]]]:
+    """The `--data-dir` of the command line, and those of `parts` that `--only` names."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    args = parser.parse_args()
+    return args.data_dir, [by_name[name] for name in args.only]
 
 
 def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:

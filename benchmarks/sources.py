@@ -5,7 +5,6 @@
 DIR holds `imdb/train.jsonl.gz`, `goemotions/train.tsv` and `ud_en_ewt/train.conllu.gz`.
 """
 
-import argparse
 import gzip
 import json
 import statistics
@@ -155,14 +154,10 @@ def memory(data_dir, scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in (lists, tables, records, memory)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    arguments = parser.parse_args()
+    data_dir, parts = harness.chosen_parts(__doc__, lists, tables, records, memory)
     with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.only:
-            parts[name](arguments.data_dir, Path(scratch))
+        for part in parts:
+            part(data_dir, Path(scratch))
 
 
 if __name__ == "__main__":

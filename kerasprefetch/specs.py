@@ -64,43 +64,45 @@ def spec_of(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return (list if isinstance(value, list) else tuple)(map(spec_of, value))
     if isinstance(value, tf.data.Dataset):
-        return tf.nest.map_structure(_open_batch, value.element_spec)
+        return tf.nest.map_structure(open_batch, value.element_spec)
     if isinstance(value, tf.SparseTensor):
         rank = value.shape.rank
         return tf.SparseTensorSpec(None if rank is None else [None] * rank, value.dtype)
     if isinstance(value, (tf.Tensor, tf.RaggedTensor)):
-        return _open_batch(tf.type_spec_from_value(value))
+        return open_batch(tf.type_spec_from_value(value))
     if isinstance(value, np.ndarray):
         dtype = tf.string if value.dtype.kind in "OSU" else value.dtype
-        return _open_batch(tf.TensorSpec(value.shape, dtype))
+        return open_batch(tf.TensorSpec(value.shape, dtype))
     if hasattr(value, "ragged") and hasattr(value, "sparse"):
         return _spec_of_keras_tensor(value)
     if hasattr(value, "layers") and hasattr(value, "built"):
         return _spec_of_model(value)
     if hasattr(value, "shape") and hasattr(value, "assign"):
-        return _open_batch(tf.TensorSpec(value.shape, value.dtype))
+        return open_batch(tf.TensorSpec(value.shape, value.dtype))
     expected = "a tensor, an array, nested lists, a dataset, a model or a nest of them"
     raise _validation.bad_argument("value", expected, value)
 
 
-def _open_batch(spec: Any) -> Any:
+def open_batch(spec: Any) -> Any:
+    """One spec, with its number of rows left open."""
     plain = isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec))
     if not plain or not spec.shape.rank:
         return spec
     shape = [None, *spec.shape[1:]]
     if isinstance(spec, tf.RaggedTensorSpec):
         return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
-    return type(spec)(shape, spec.dtype)
+    kind = tf.SparseTensorSpec if isinstance(spec, tf.SparseTensorSpec) else tf.TensorSpec
+    return kind(shape, spec.dtype)
 
 
 def _spec_of_keras_tensor(tensor: Any) -> tf.TypeSpec:
     shape = tensor.shape
     if tensor.sparse:
-        return _open_batch(tf.SparseTensorSpec(shape, tensor.dtype))
+        return open_batch(tf.SparseTensorSpec(shape, tensor.dtype))
     if tensor.ragged and len(shape) > 1:
         ragged_rank = max([1, *(axis for axis, size in enumerate(shape) if size is None)])
-        return _open_batch(tf.RaggedTensorSpec(shape, tensor.dtype, ragged_rank))
-    return _open_batch(tf.TensorSpec(shape, tensor.dtype))
+        return open_batch(tf.RaggedTensorSpec(shape, tensor.dtype, ragged_rank))
+    return open_batch(tf.TensorSpec(shape, tensor.dtype))
 
 
 def declared_inputs(model: Any) -> Any:

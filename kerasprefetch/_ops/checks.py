@@ -7,14 +7,19 @@ import tensorflow as tf
 from kerasprefetch._ops import rows
 
 
+def assertion(condition: tf.Tensor, *message: object) -> tf.Operation:
+    """An op that fails with InvalidArgument unless all of `condition` holds."""
+    holds = condition if condition.shape.rank == 0 else tf.reduce_all(condition)
+    # `tf.debugging.Assert` would wrap this op in a `cond`, which is slow to trace and to run.
+    return tf.raw_ops.Assert(condition=holds, data=list(message), summarize=8)
+
+
 def require(condition: tf.Tensor, message: Sequence[object], value: tf.Tensor) -> tf.Tensor:
     """`value`, which can be read only once `condition` has been found true.
 
     Otherwise raises `InvalidArgumentError` with the strings and tensors of `message`.
     """
-    # `tf.debugging.Assert` would wrap this op in a `cond`, which is slow to trace and to run.
-    check = tf.raw_ops.Assert(condition=condition, data=list(message), summarize=8)
-    with tf.control_dependencies([check]):
+    with tf.control_dependencies([assertion(condition, *message)]):
         return tf.identity(value)
 
 

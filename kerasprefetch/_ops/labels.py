@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from kerasprefetch._ops.checks import assertion
+
 
 class Tokens(NamedTuple):
     """Dense tensors with one entry a real token, and the row splits that regroup them."""
@@ -126,7 +128,7 @@ def _next_axis(name: str, value: Any, lengths: tf.Tensor, splits: list[tf.Tensor
         f"{{}} in `{name}`, {{}} predicted. Padded predictions need a Keras mask.",
         [row, tf.gather(found, first), tf.gather(wanted, first)],
     )
-    with tf.control_dependencies([_assert(tf.logical_not(tf.reduce_any(wrong)), message)]):
+    with tf.control_dependencies([assertion(tf.logical_not(tf.reduce_any(wrong)), message)]):
         if ragged:
             return tf.nest.map_structure(tf.identity, value.values, expand_composites=True)
         return tf.gather_nd(value, tf.where(tf.sequence_mask(lengths)))
@@ -137,7 +139,7 @@ def _check_rows(name: str, rows: tf.Tensor, lengths: tf.Tensor) -> Any:
     message = tf.strings.format(
         f"`{name}` has {{}} rows, and the predictions {{}}.", [rows, wanted]
     )
-    return _assert(tf.equal(rows, wanted), message)
+    return assertion(tf.equal(rows, wanted), message)
 
 
 def _as_dense(name: str, value: Any) -> tf.Tensor:
@@ -145,9 +147,5 @@ def _as_dense(name: str, value: Any) -> tf.Tensor:
         return value
     dense = value.to_tensor()
     message = tf.constant(f"`{name}` must hold the same number of values for each token.")
-    with tf.control_dependencies([_assert(tf.equal(tf.size(dense), tf.size(value)), message)]):
+    with tf.control_dependencies([assertion(tf.equal(tf.size(dense), tf.size(value)), message)]):
         return tf.identity(dense)
-
-
-def _assert(condition: tf.Tensor, message: tf.Tensor) -> Any:
-    return tf.raw_ops.Assert(condition=condition, data=[message])

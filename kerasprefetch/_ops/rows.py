@@ -111,6 +111,13 @@ def with_reduced(x: tf.RaggedTensor, reduced: tf.Tensor) -> Rows:
     return _fold_uniform(result) if isinstance(result, tf.RaggedTensor) else result
 
 
+def count_rows(x: AnyTensor) -> tf.Tensor:
+    """The size of the first axis, as an int64 scalar."""
+    if isinstance(x, tf.RaggedTensor):
+        return x.nrows(tf.int64)
+    return x.dense_shape[0] if isinstance(x, tf.SparseTensor) else tf.shape(x, tf.int64)[0]
+
+
 def lengths(splits: tf.Tensor) -> tf.Tensor:
     return splits[1:] - splits[:-1]
 

@@ -16,6 +16,7 @@ from typing import Any
 import tensorflow as tf
 
 from kerasprefetch import specs
+from kerasprefetch._ops.padding import splits_of
 
 _KEPT_AS_BITS = (tf.float64, tf.uint64)
 _LISTS = {tf.string: "bytes_list", tf.int64: "int64_list", tf.float32: "float_list"}
@@ -214,7 +215,7 @@ class _Decoder:
             return tf.reshape(values, [-1, *shape])
         for axis in range(last, 0, -1):
             rows = lengths[axis - 1]
-            inner_splits = tf.concat([tf.zeros([1], tf.int64), tf.cumsum(rows.values)], 0)
+            inner_splits = splits_of(rows.values)
             values, splits = self._partition(values, inner_splits, shape[axis]), rows.row_splits
         return self._partition(values, splits, shape[0])
 

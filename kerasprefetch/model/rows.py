@@ -49,13 +49,14 @@ def _take_sparse(part: tf.SparseTensor, indices: tf.Tensor) -> tf.SparseTensor:
 
 def open_batch(spec: Any) -> Any:
     """A nest of specs with the number of rows left open, and `None` for `None`'s spec."""
-    return tf.nest.map_structure(lambda s: None if specs.is_none(s) else _open(s), spec)
+    return tf.nest.map_structure(lambda s: None if specs.is_none(s) else specs.open_batch(s), spec)
 
 
 def spec_of(batch: Any) -> Any:
     """The specs of a nest of tensors, with the number of rows left open."""
     return tf.nest.map_structure(
-        lambda part: None if part is None else _open(tf.type_spec_from_value(part)), batch
+        lambda part: None if part is None else specs.open_batch(tf.type_spec_from_value(part)),
+        batch,
     )
 
 
@@ -69,16 +70,6 @@ def widen(spec: Any, other: Any) -> Any:
         return spec
     ranks = [[part and part.shape.rank for part in tf.nest.flatten(each)] for each in (spec, wide)]
     return wide if ranks[0] == ranks[1] else spec
-
-
-def _open(spec: tf.TypeSpec) -> tf.TypeSpec:
-    if not spec.shape.rank:
-        return spec
-    shape = [None, *spec.shape[1:]]
-    if isinstance(spec, tf.RaggedTensorSpec):
-        return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
-    kind = tf.SparseTensorSpec if isinstance(spec, tf.SparseTensorSpec) else tf.TensorSpec
-    return kind(shape, spec.dtype)
 
 
 def empty(spec: Any) -> Any:

@@ -14,14 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _conversion, tracing
+from kerasprefetch._ops.checks import assertion
+from kerasprefetch._ops.rows import count_rows
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
-
-
-def require(condition: tf.Tensor, *message: Any) -> tf.Operation:
-    """An op that fails with InvalidArgument unless all of `condition` holds."""
-    # `tf.debugging.Assert` adds a conditional, which every request would pay for.
-    return tf.raw_ops.Assert(condition=tf.reduce_all(condition), data=message, summarize=8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,11 +95,11 @@ class Field:
         rows, counted = values, self.keys[0]
         for axis, lengths in reversed(list(enumerate(partitions, 1))):
             key, size = self.keys[axis], self.spec.shape[axis]
-            count = tf.cast(_count_rows(rows), tf.int64)
+            count = count_rows(rows)
             # Bounding each length also keeps huge ones from wrapping round to the right sum.
             valid = tf.reduce_all((lengths >= 0) & (lengths <= count))
             checks = [
-                require(
+                assertion(
                     valid & tf.equal(tf.reduce_sum(lengths), count),
                     f"Input `{self.name}`: `{key}` must not be negative, and must add up to the "
                     f"length of `{counted}`, which is",
@@ -114,7 +110,7 @@ class Field:
             ]
             if size is not None:
                 message = f"Input `{self.name}`: all of `{key}` must be {size}. Received:"
-                checks.append(require(tf.equal(lengths, size), message, lengths))
+                checks.append(assertion(tf.equal(lengths, size), message, lengths))
             with tf.control_dependencies(checks):
                 lengths = tf.cast(tf.identity(lengths), self.spec.row_splits_dtype)
                 if size is None:
@@ -131,16 +127,16 @@ class Field:
         declared = tf.constant([size or -1 for size in self.spec.shape], tf.int64)
         prefix = f"Input `{self.name}`:"
         checks = [
-            require(
+            assertion(
                 (shape >= 0) & ((declared < 0) | tf.equal(shape, declared)),
                 f"{prefix} `{self.keys[2]}` must match {self.spec.shape}. Received:",
                 shape,
             ),
-            require(
+            assertion(
                 tf.equal(tf.shape(indices)[0], tf.size(values)),
                 f"{prefix} `{self.keys[0]}` must have a row for each of `{self.keys[1]}`.",
             ),
-            require(
+            assertion(
                 (indices >= 0) & (indices < shape),
                 f"{prefix} `{self.keys[0]}` must lie within `{self.keys[2]}`, which is",
                 shape,
@@ -155,7 +151,7 @@ class Field:
             return {key: Field(key, s).to_arrays(value[part])[key] for (key, s), part in parts}
         if self.is_sparse or tf.is_tensor(value) or _is_numeric_array(value):
             tensors = self.split(_conversion.conform(value, self.spec, self.name))
-            return {key: _as_array(tensor) for key, tensor in tensors.items()}
+            return {key: as_array(tensor) for key, tensor in tensors.items()}
         # Straight to NumPy: building a RaggedTensor would double the latency of a small request.
         values, lengths = _conversion.split_lists(_conversion.as_lists(value), self.spec, self.name)
         values = values.astype(self.dtype.as_numpy_dtype, copy=False)
@@ -173,21 +169,13 @@ class Field:
         return rows
 
 
-def _count_rows(value: Any) -> tf.Tensor:
-    if isinstance(value, tf.RaggedTensor):
-        return value.nrows(tf.int64)
-    if isinstance(value, tf.SparseTensor):
-        return value.dense_shape[0]
-    return tf.shape(value, tf.int64)[0]
-
-
 def require_equal_batches(fields: list[Field], values: list[Any]) -> list[tf.Operation]:
     """Checks that all inputs have as many rows: one row would be broadcast in silence."""
     sizes = [
-        (f.name, _count_rows(v)) for f, v in zip(fields, values, strict=True) if f.spec.shape.rank
+        (f.name, count_rows(v)) for f, v in zip(fields, values, strict=True) if f.spec.shape.rank
     ]
     return [
-        require(
+        assertion(
             tf.equal(size, other),
             f"Inputs `{name}` and `{other_name}` must have the same number of rows. Received:",
             size,
@@ -215,7 +203,7 @@ def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
-def _as_array(tensor: tf.Tensor) -> np.ndarray:
+def as_array(tensor: tf.Tensor) -> np.ndarray:
     return np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _conversion, _validation
-from kerasprefetch.serving import manifest
+from kerasprefetch.serving import fields, manifest
 
 
 class Predictor:
@@ -75,9 +75,7 @@ class Predictor:
         outputs = self._function(
             **{key: tf.constant(array, self._dtypes[key]) for key, array in arrays.items()}
         )
-        return self._signature.decode(
-            {key: np.asarray(t.numpy(), t.dtype.as_numpy_dtype) for key, t in outputs.items()}
-        )
+        return self._signature.decode({key: fields.as_array(t) for key, t in outputs.items()})
 
 
 def _count_rows(value: Any) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from kerasprefetch import _conversion, specs, tracing
+from kerasprefetch._ops import checks
 from kerasprefetch.data import example_format
 from kerasprefetch.serving import fields, graphs, labels, manifest, parallel
 from kerasprefetch.serving.endpoints import Endpoint
@@ -133,7 +134,7 @@ def _as_declared(value: Any, field: Field) -> Any:
         inner = inner.values
     dense = inner.to_tensor()
     # Padding would be served as real values, and would tie a row's result to its batch.
-    unpadded = fields.require(
+    unpadded = checks.assertion(
         tf.equal(tf.size(dense), tf.size(inner.flat_values)),
         f"Input `examples`: feature `{field.name}` is dense, so it must have one shape throughout.",
     )

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._compat import transforms as _compat
+from kerasprefetch._ops.rows import count_rows
 from kerasprefetch.data import _source
 from kerasprefetch.data.batching import columns, elements, lengths, padding, plans, pool
 
@@ -224,5 +225,5 @@ class _Regroup:
 
 
 def _add_positions(seen: tf.Tensor, chunk: Any) -> Any:
-    end = seen + columns.count_rows(chunk[0])
+    end = seen + count_rows(chunk[0])
     return end, (*chunk, tf.range(seen, end))

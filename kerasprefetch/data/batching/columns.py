@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from kerasprefetch._compat import transforms as _compat
+from kerasprefetch._ops.rows import count_rows
 from kerasprefetch.data.batching import elements, lengths
 from kerasprefetch.data.batching.ragged import ragged_batch
 
@@ -115,11 +116,6 @@ def _checked(
         checks.append(tf.Assert(tf.reduce_all(rows == rows[0]), [uneven, rows], summarize=20))
     with tf.control_dependencies(checks):
         return (tf.identity(sizes), *columns)
-
-
-def count_rows(column: Column) -> tf.Tensor:
-    """The number of rows, as an int64 scalar."""
-    return column.nrows() if isinstance(column, tf.RaggedTensor) else tf.shape(column, tf.int64)[0]
 
 
 def _with_fixed_axes(column: Column, shape: tf.TensorShape) -> Column:

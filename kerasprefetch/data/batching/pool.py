@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from kerasprefetch._compat import transforms as _compat
+from kerasprefetch._ops.padding import splits_of
 from kerasprefetch.data.batching.columns import Column
 from kerasprefetch.data.batching.plans import Plan
 
@@ -61,7 +62,7 @@ def regroup(
 
     def group(item: Any) -> Any:
         leaving, sizes = item
-        splits = tf.concat([[0], tf.cumsum(sizes)], 0)
+        splits = splits_of(sizes)
         columns = _unflatten(leaving, ranks[1:])
         return tuple(tf.RaggedTensor.from_row_splits(c, splits, validate=False) for c in columns)
 

@@ -93,7 +93,20 @@ def _checked(cacher: Cacher) -> Cacher:
     return cacher
 
 
-class UpToIndex(Modifier):
+class _Range(Modifier):
+    """Base of the modifiers that cache the indices on one side of `index`."""
+
+    def __init__(self, index: int, cacher: Cacher) -> None:
+        self.index = _validation.integer("index", index, minimum=0)
+        self.cacher = _checked(cacher)
+
+    def _may_keep(self, index: tf.Tensor) -> tf.Tensor | None:
+        # These two conditions take a tensor as well. One that a subclass wrote may not.
+        stock = type(self).condition in (UpToIndex.condition, FromIndex.condition)
+        return self.condition(index) if stock and self.index < 2**63 else None
+
+
+class UpToIndex(_Range):
     """Caches the indices below `index`.
 
     Args:
@@ -106,19 +119,11 @@ class UpToIndex(Modifier):
         (True, False)
     """
 
-    def __init__(self, index: int, cacher: Cacher) -> None:
-        self.index = _validation.integer("index", index, minimum=0)
-        self.cacher = _checked(cacher)
-
     def condition(self, index: int) -> bool:
         return index < self.index
 
-    def _may_keep(self, index: tf.Tensor) -> tf.Tensor | None:
-        stock = type(self).condition is UpToIndex.condition
-        return index < self.index if stock and self.index < 2**63 else None
 
-
-class FromIndex(Modifier):
+class FromIndex(_Range):
     """Caches `index` and the indices above it: just those that `UpToIndex` leaves.
 
     Args:
@@ -131,16 +136,8 @@ class FromIndex(Modifier):
         (False, True)
     """
 
-    def __init__(self, index: int, cacher: Cacher) -> None:
-        self.index = _validation.integer("index", index, minimum=0)
-        self.cacher = _checked(cacher)
-
     def condition(self, index: int) -> bool:
         return index >= self.index
-
-    def _may_keep(self, index: tf.Tensor) -> tf.Tensor | None:
-        stock = type(self).condition is FromIndex.condition
-        return index >= self.index if stock and self.index < 2**63 else None
 
 
 def _share_of(p: float, length: int) -> int:
