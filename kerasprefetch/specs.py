@@ -1,34 +1,13 @@
-"""TypeSpecs of nests; ragged and sparse values to plain tensors and back."""
+"""The TypeSpecs of values, datasets and models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import _conversion, _validation
-
-# TensorFlow 2.20 has no public name for this spec's class.
-NONE_SPEC = tf.type_spec_from_value(None)
-
-
-def is_none(part: Any) -> bool:
-    """Whether `part` is `None`, or the spec that tf.data gives to `None`."""
-    return part is None or isinstance(part, type(NONE_SPEC))
-
-
-def flatten(nest: Any) -> list[Any]:
-    """The plain tensors that make up a nest of values, or their specs for a nest of specs."""
-    parts = [part for part in tf.nest.flatten(nest) if not is_none(part)]
-    return tf.nest.flatten(parts, expand_composites=True)
-
-
-def unflatten(spec: Any, tensors: Sequence[tf.Tensor]) -> Any:
-    """The inverse of `flatten`: the nest that `spec` describes, made of `tensors`."""
-    parts = tf.nest.flatten(spec)
-    present = [part for part in parts if not is_none(part)]
-    values = iter(tf.nest.pack_sequence_as(present, list(tensors), expand_composites=True))
-    return tf.nest.pack_sequence_as(spec, [None if is_none(p) else next(values) for p in parts])
+from kerasprefetch import _validation
+from kerasprefetch._values import convert, nests
 
 
 def spec_of(value: Any) -> Any:
@@ -55,8 +34,8 @@ def spec_of(value: Any) -> Any:
     """
     if value is None or isinstance(value, tf.TypeSpec):
         return value
-    if _conversion.is_plain_data(value):
-        return _conversion.spec_of_lists(value)
+    if convert.is_plain_data(value):
+        return convert.spec_of_lists(value)
     if isinstance(value, Mapping):
         return {key: spec_of(part) for key, part in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -64,45 +43,33 @@ def spec_of(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return (list if isinstance(value, list) else tuple)(map(spec_of, value))
     if isinstance(value, tf.data.Dataset):
-        return tf.nest.map_structure(open_batch, value.element_spec)
+        return tf.nest.map_structure(nests.open_batch, value.element_spec)
     if isinstance(value, tf.SparseTensor):
         rank = value.shape.rank
         return tf.SparseTensorSpec(None if rank is None else [None] * rank, value.dtype)
     if isinstance(value, (tf.Tensor, tf.RaggedTensor)):
-        return open_batch(tf.type_spec_from_value(value))
+        return nests.open_batch(tf.type_spec_from_value(value))
     if isinstance(value, np.ndarray):
         dtype = tf.string if value.dtype.kind in "OSU" else value.dtype
-        return open_batch(tf.TensorSpec(value.shape, dtype))
+        return nests.open_batch(tf.TensorSpec(value.shape, dtype))
     if hasattr(value, "ragged") and hasattr(value, "sparse"):
         return _spec_of_keras_tensor(value)
     if hasattr(value, "layers") and hasattr(value, "built"):
         return _spec_of_model(value)
     if hasattr(value, "shape") and hasattr(value, "assign"):
-        return open_batch(tf.TensorSpec(value.shape, value.dtype))
+        return nests.open_batch(tf.TensorSpec(value.shape, value.dtype))
     expected = "a tensor, an array, nested lists, a dataset, a model or a nest of them"
     raise _validation.bad_argument("value", expected, value)
-
-
-def open_batch(spec: Any) -> Any:
-    """One spec, with its number of rows left open."""
-    plain = isinstance(spec, (tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec))
-    if not plain or not spec.shape.rank:
-        return spec
-    shape = [None, *spec.shape[1:]]
-    if isinstance(spec, tf.RaggedTensorSpec):
-        return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
-    kind = tf.SparseTensorSpec if isinstance(spec, tf.SparseTensorSpec) else tf.TensorSpec
-    return kind(shape, spec.dtype)
 
 
 def _spec_of_keras_tensor(tensor: Any) -> tf.TypeSpec:
     shape = tensor.shape
     if tensor.sparse:
-        return open_batch(tf.SparseTensorSpec(shape, tensor.dtype))
+        return nests.open_batch(tf.SparseTensorSpec(shape, tensor.dtype))
     if tensor.ragged and len(shape) > 1:
         ragged_rank = max([1, *(axis for axis, size in enumerate(shape) if size is None)])
-        return open_batch(tf.RaggedTensorSpec(shape, tensor.dtype, ragged_rank))
-    return open_batch(tf.TensorSpec(shape, tensor.dtype))
+        return nests.open_batch(tf.RaggedTensorSpec(shape, tensor.dtype, ragged_rank))
+    return nests.open_batch(tf.TensorSpec(shape, tensor.dtype))
 
 
 def declared_inputs(model: Any) -> Any:

@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _conversion, _validation, specs
+from kerasprefetch import _validation, specs
 from kerasprefetch._compat import graphs as _compat
+from kerasprefetch._values import convert, nests
 
 
 class Traced:
@@ -41,7 +42,7 @@ class Traced:
         """Converts the arguments to the signature, and runs the one trace."""
         given = self._signature.bind(*args, **kwargs).args
         parts = zip(given, self.input_signature, self.argument_names, strict=True)
-        return self.function(*(_conversion.conform_nest(*part) for part in parts))
+        return self.function(*(convert.conform_nest(*part) for part in parts))
 
     def get_concrete_function(self, *args: Any, **kwargs: Any) -> Any:
         """The one trace, as `tf.function.get_concrete_function` gives it."""
@@ -102,7 +103,7 @@ def trace(fn: Callable[..., Any], *examples_or_specs: Any) -> Traced:
 def signature_of(examples_or_specs: Sequence[Any]) -> tuple[Any, ...]:
     """An `input_signature` for `tf.function`, which takes no bare `None`."""
     nest = specs.spec_of(tuple(examples_or_specs))
-    return tf.nest.map_structure(lambda spec: specs.NONE_SPEC if spec is None else spec, nest)
+    return tf.nest.map_structure(lambda spec: nests.NONE_SPEC if spec is None else spec, nest)
 
 
 def after(dependencies: Any, value: Any) -> Any:

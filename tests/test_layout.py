@@ -11,11 +11,15 @@ PACKAGE = Path(__file__).parent.parent / "kerasprefetch"
 FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if path != PACKAGE / "__init__.py"]
 LEVELS = [
     {"_compat", "_validation"},
-    {"_ops", "_conversion", "specs"},
-    {"layers", "data", "optimizers", "_reduction", "losses", "metrics", "tracing"},
+    {"_ops"},
+    {"_values"},
+    {"_embedding"},
+    {"layers"},
+    {"data"},
+    {"specs", "tracing", "optimizers", "losses", "metrics", "callbacks"},
     {"model", "models", "serving"},
 ]
-WITHOUT_KERAS = {"_ops", "_conversion", "specs", "data"}
+WITHOUT_KERAS = {"_ops", "_values", "specs", "data"}
 pytestmark = pytest.mark.parametrize("path", FILES, ids=lambda p: str(p.relative_to(PACKAGE)))
 
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
-from kerasprefetch import specs
+from kerasprefetch._values import nests
 
 Dense, Ragged, Sparse = tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec
 
@@ -93,8 +93,8 @@ def test_spec_of_refuses_endless_nesting_and_a_model_without_inputs():
 def test_unflatten_undoes_flatten_with_the_spec_of_a_dataset():
     nest = {"r": tf.ragged.constant([[1], []]), "n": None, "s": tf.sparse.from_dense([0, 5])}
     spec = tf.data.Dataset.from_tensors(nest).element_spec
-    assert len(specs.flatten(nest)) == len(specs.flatten(spec)) == 5
-    back = specs.unflatten(spec, specs.flatten(nest))
+    assert len(nests.flatten(nest)) == len(nests.flatten(spec)) == 5
+    back = nests.unflatten(spec, nests.flatten(nest))
     assert back["r"].to_list() == [[1], []]
     assert back["n"] is None
     assert tf.sparse.to_dense(back["s"]).numpy().tolist() == [0, 5]

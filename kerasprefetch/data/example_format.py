@@ -15,8 +15,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import specs
 from kerasprefetch._ops.padding import splits_of
+from kerasprefetch._values import nests
 
 _KEPT_AS_BITS = (tf.float64, tf.uint64)
 _LISTS = {tf.string: "bytes_list", tf.int64: "int64_list", tf.float32: "float_list"}
@@ -118,7 +118,7 @@ def parse(
             features[name] = tf.io.FixedLenFeature(part.shape, features[name].dtype)
     parsed = parse_features(records, features, origins, feature_lists)
     batch = [
-        None if specs.is_none(part) else _Decoder(name, part, origins, validate).decode(parsed)
+        None if nests.is_none(part) else _Decoder(name, part, origins, validate).decode(parsed)
         for name, part in zip(part_names(spec), tf.nest.flatten(spec), strict=True)
     ]
     return tf.nest.pack_sequence_as(spec, batch)
@@ -307,7 +307,7 @@ def _paths(nest: Any) -> Iterator[tuple[str | int, ...]]:
 
 def _parts(spec: Any) -> list[tuple[str, Any]]:
     named = zip(part_names(spec), tf.nest.flatten(spec), strict=True)
-    return [(name, part) for name, part in named if not specs.is_none(part)]
+    return [(name, part) for name, part in named if not nests.is_none(part)]
 
 
 def _stored_dtypes(name: str, part: Any) -> dict[str, tf.DType]:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch.data import _source
+from kerasprefetch.data import sources
 
 
 def from_tfds(
@@ -15,7 +15,7 @@ def from_tfds(
     *,
     as_supervised: bool = False,
     with_info: bool = False,
-    data_dir: _source.Path | None = None,
+    data_dir: sources.Path | None = None,
     shuffle_files: bool = False,
     seed: int | None = None,
 ) -> Any:
@@ -55,7 +55,7 @@ def from_tfds(
     if not splits or not all(splits):
         raise _validation.bad_argument("split", 'a split such as "train", or a list', split)
     config = tfds.ReadConfig(
-        shuffle_seed=_source.agreed_seed(seed),
+        shuffle_seed=sources.agreed_seed(seed),
         shuffle_reshuffle_each_iteration=True,
         # A worker of the tf.data service sees only a share, so must not assert or cache the whole.
         assert_cardinality=False,
@@ -82,15 +82,15 @@ def from_tfds(
         # TFDS gives up a fixed order once files are shuffled, but workers need to agree on one.
         options = tf.data.Options()
         options.deterministic = True
-        dataset = _source.with_cardinality(dataset, count).with_options(options)
-        return _source.shard_by_element(dataset)
+        dataset = sources.with_cardinality(dataset, count).with_options(options)
+        return sources.shard_by_element(dataset)
 
     datasets = [read(part) for part in splits]
     result = datasets if isinstance(split, list | tuple) else datasets[0]
     return (result, builder.info) if with_info else result
 
 
-def _builder(tfds: Any, source: Any, data_dir: _source.Path | None) -> Any:
+def _builder(tfds: Any, source: Any, data_dir: sources.Path | None) -> Any:
     if isinstance(source, tfds.core.DatasetBuilder):
         if data_dir is not None:
             raise _validation.bad_argument("data_dir", "None when a builder is given", data_dir)

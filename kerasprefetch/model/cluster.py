@@ -8,7 +8,8 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
-from kerasprefetch.model import eager, rows
+from kerasprefetch._values import batches as batches_
+from kerasprefetch.model import eager
 
 _WRITERS = (
     keras.callbacks.BackupAndRestore,
@@ -65,9 +66,9 @@ class Cluster:
         """`batch` cut into one run of rows for each replica of this process."""
         if self.num_local == 1:
             return [batch]
-        total = rows.count(batch)
+        total = batches_.count(batch)
         ends = [-(-total * index // self.num_local) for index in range(self.num_local + 1)]
-        return [rows.take(batch, tf.range(*ends[i : i + 2])) for i in range(self.num_local)]
+        return [batches_.take(batch, tf.range(*ends[i : i + 2])) for i in range(self.num_local)]
 
 
 def _wide(value: tf.Tensor) -> tf.Tensor:
@@ -86,10 +87,10 @@ class RowFilter:
         self._checksum = eager.run(lambda: tf.Variable(0, dtype=tf.int64, trainable=False))
 
     def __call__(self, batch: Any) -> Any:
-        hashes = _hash(tf.stack([_row_hashes(part) for part in rows.parts_with_rows(batch)], 1))
+        hashes = _hash(tf.stack([_row_hashes(part) for part in batches_.parts_with_rows(batch)], 1))
         with tf.control_dependencies([self._checksum.assign_add(tf.reduce_sum(hashes))]):
             own = hashes % self._cluster.num_workers == self._cluster.worker
-        return rows.take(batch, tf.where(own)[:, 0])
+        return batches_.take(batch, tf.where(own)[:, 0])
 
     def start_pass(self) -> None:
         self._checksum.assign(0)
@@ -112,7 +113,7 @@ def _hash(values: tf.Tensor) -> tf.Tensor:
 
 
 def _row_hashes(part: Any) -> tf.Tensor:
-    total = rows.count(part)
+    total = batches_.count(part)
     if isinstance(part, tf.SparseTensor):
         return tf.math.unsorted_segment_sum(_hash(part.values), part.indices[:, 0], total)
     if isinstance(part, tf.RaggedTensor):

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._values import batches as batches_
 from kerasprefetch.model import (
     call_specs,
     functional,
@@ -16,7 +17,6 @@ from kerasprefetch.model import (
     inputs,
     loops,
     objectives,
-    rows,
     runtime,
     sources,
 )
@@ -238,7 +238,7 @@ class Model(keras.Model):
 
     def _log(self, loss: Any, x: Any, y: Any, y_pred: Any, weights: Any) -> dict[str, Any]:
         batch = x.values if isinstance(x, Staged) else x
-        _compat.loss_tracker(self).add_step(loss, lambda: rows.count(batch))
+        _compat.loss_tracker(self).add_step(loss, lambda: batches_.count(batch))
         return self.compute_metrics(x, y, y_pred, sample_weight=weights)
 
     def _loop(

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
-from kerasprefetch.model import functional, inputs, purity, rows
+from kerasprefetch._values import batches as batches_
+from kerasprefetch.model import functional, inputs, purity
 
 
 class Cut:
@@ -47,7 +48,7 @@ class Cut:
         values = _start(self._graph, x)
         _run(self._front, values)
         crossing = {name: values[id(tensor)] for name, tensor in self._crossing.items()}
-        self._kinds = {name: rows.spec_of(value) for name, value in crossing.items()}
+        self._kinds = {name: batches_.spec_of(value) for name, value in crossing.items()}
         for node, cut in self._inner.items():
             (given,), _ = node.arguments.fill_in(values)
             arrange = inputs.conform if hasattr(node.operation, "call_spec") else inputs.arrange

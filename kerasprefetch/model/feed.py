@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._values import batches as batches_
+from kerasprefetch._values import nests
 from kerasprefetch.data.device import placement, prefetch_to_device
-from kerasprefetch.model import rows
 from kerasprefetch.model.cluster import Cluster, RowFilter
 from kerasprefetch.model.sources import Source
 
@@ -52,13 +52,13 @@ class Feed:
         if self.distributed:
             if weigh:
                 raise ValueError("`class_weight` needs a dataset that is not yet distributed.")
-            self.spec = rows.open_batch(_compat.replica_spec(dataset.element_spec))
+            self.spec = batches_.open_batch(_compat.replica_spec(dataset.element_spec))
             return
 
         device = placement(dataset)
         if shard and cluster.num_workers > 1:
             self.votes, dataset = True, self._shard(dataset)
-        text = any(part.dtype == tf.string for part in specs.flatten(dataset.element_spec))
+        text = any(part.dtype == tf.string for part in nests.flatten(dataset.element_spec))
         ahead = _TEXT_BATCHES_AHEAD if front and text else tf.data.AUTOTUNE
         prepare = tf.autograph.experimental.do_not_convert(self._prepare)
         calls = tf.data.AUTOTUNE if front else None
@@ -80,7 +80,7 @@ class Feed:
     def _prepare(self, *parts: Any) -> tuple[tf.Tensor, ...]:
         element = parts if type(self.source.dataset.element_spec) is tuple else parts[0]
         batch = keras.utils.unpack_x_y_sample_weight(element)
-        if not rows.parts_with_rows(batch):
+        if not batches_.parts_with_rows(batch):
             raise ValueError(
                 "The dataset must yield batches: apply `kp.data.ragged_batch`. "
                 f"Received elements of {self.source.dataset.element_spec}"
@@ -93,9 +93,9 @@ class Feed:
             weights = self._weigh(y, weights) if self._weigh else weights
             share = (x, y, weights)[: 3 if weights is not None else len(parts)]
             shares.append(share if type(element) is tuple else x)
-        self.spec = rows.spec_of(shares[0])
+        self.spec = batches_.spec_of(shares[0])
         # Plain tensors cross into the step faster than boxed ragged ones.
-        return tuple(specs.flatten(shares))
+        return tuple(nests.flatten(shares))
 
     def start_pass(self) -> None:
         """Goes back to the first batch."""
@@ -125,7 +125,7 @@ class Feed:
             return tensors() if more else None
         batch = next(self.iterator, None)
         if batch is not None and self.distributed:
-            return specs.flatten(self._cluster.strategy.experimental_local_results(batch))
+            return nests.flatten(self._cluster.strategy.experimental_local_results(batch))
         return batch
 
 
@@ -139,7 +139,7 @@ def fetch(
         return more, optional.get_value
 
     def tensors() -> Any:
-        nothing = tuple(specs.flatten([rows.empty(spec)] * cluster.num_local))
+        nothing = tuple(nests.flatten([batches_.empty(spec)] * cluster.num_local))
         return tf.cond(more, optional.get_value, lambda: nothing)
 
     return cluster.sum(tf.cast(more, tf.float32)) > 0, tensors

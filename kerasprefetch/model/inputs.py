@@ -7,8 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import _conversion, specs
+from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._values import convert
 
 
 def match(declared: Any, given: Any) -> list[Any]:
@@ -76,7 +77,7 @@ def _to_tensor(declared: keras.KerasTensor, value: Any) -> Any:
     elif isinstance(spec, tf.TensorSpec) and None in declared.shape[1:]:
         uneven = len({len(row) for row in value if hasattr(row, "__len__")}) > 1
         spec = _as_ragged(spec) if uneven else spec
-    return _conversion.conform(value, spec, declared.name)
+    return convert.conform(value, spec, declared.name)
 
 
 def _as_ragged(spec: tf.TypeSpec) -> tf.RaggedTensorSpec:
@@ -86,7 +87,7 @@ def _as_ragged(spec: tf.TypeSpec) -> tf.RaggedTensorSpec:
 
 def is_symbolic(x: Any) -> bool:
     """Whether `x` holds a `KerasTensor`."""
-    return not _conversion.is_plain_data(x) and any(
+    return not convert.is_plain_data(x) and any(
         isinstance(part, keras.KerasTensor) for part in keras.tree.flatten(x)
     )
 
@@ -95,7 +96,7 @@ def lists_to_tensors(x: Any) -> Any:
     """A subclassed model's inputs, with nested lists and arrays of text as tensors."""
     if type(x) is dict:
         return {key: lists_to_tensors(part) for key, part in x.items()}
-    if isinstance(x, list) and x and _conversion.is_plain_data(x):
+    if isinstance(x, list) and x and convert.is_plain_data(x):
         return as_tensor(x)
     if type(x) in (list, tuple):
         return type(x)(map(lists_to_tensors, x))
@@ -113,8 +114,8 @@ def as_tensor(value: Any) -> Any:
     try:
         return tf.convert_to_tensor(value if isinstance(value, list) else np.asarray(value))
     except ValueError:
-        rows = [_conversion.as_lists(row) for row in _conversion.as_lists(value)]
-        return _conversion.conform(rows, _conversion.spec_of_lists(rows), "data")
+        rows = [convert.as_lists(row) for row in convert.as_lists(value)]
+        return convert.conform(rows, convert.spec_of_lists(rows), "data")
 
 
 def _convert(declared: keras.KerasTensor, value: Any, mask: Any) -> Any:
@@ -130,7 +131,7 @@ def _convert(declared: keras.KerasTensor, value: Any, mask: Any) -> Any:
             value = tf.ragged.boolean_mask(value, tf.cast(mask, tf.bool))
     elif isinstance(spec, tf.TensorSpec) and value.shape.rank == spec.shape.rank:
         value, mask = _pad(value, spec, name)
-    value = _conversion.conform(value, spec, name)
+    value = convert.conform(value, spec, name)
     if mask is not None and isinstance(value, tf.Tensor):
         _compat.set_mask(value, mask)
     return value
@@ -152,11 +153,11 @@ def _pad(value: Any, spec: tf.TensorSpec, name: str) -> tuple[tf.Tensor, tf.Tens
         value = tf.sparse.reorder(value)
         if features or spec.shape.rank != 2:
             return tf.sparse.to_dense(value), None
-        value = _conversion.conform(value, tf.RaggedTensorSpec([None, None], value.dtype), name)
+        value = convert.conform(value, tf.RaggedTensorSpec([None, None], value.dtype), name)
 
     limits = [tf.int64.max if size is None else size for size in spec.shape]
     fits = tf.reduce_all(value.bounding_shape(out_type=tf.int64) <= limits)
-    message = f"`{name}` has a row that is too long for {_conversion.describe(spec)}."
+    message = f"`{name}` has a row that is too long for {convert.describe(spec)}."
     with tf.control_dependencies([tf.debugging.Assert(fits, [message])]):
         dense = tf.identity(value.to_tensor(shape=spec.shape))
     if features and spec.shape.rank == 2:

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from kerasprefetch._compat import training as _compat
-from kerasprefetch.model import rows
+from kerasprefetch._values import batches as batches_
 from kerasprefetch.model.cluster import Cluster
 from kerasprefetch.model.feed import Feed
 from kerasprefetch.model.steps import Steps
@@ -198,7 +198,7 @@ def predict(model: keras.Model, loop: Loop, callbacks: Any) -> Any:
 
     def keep(shares: list[Any]) -> dict[str, Any]:
         batches.extend(shares)
-        return {"outputs": shares[0] if len(shares) == 1 else rows.join(shares)}
+        return {"outputs": shares[0] if len(shares) == 1 else batches_.join(shares)}
 
     model.stop_predicting = False
     callbacks.on_predict_begin()
@@ -207,4 +207,4 @@ def predict(model: keras.Model, loop: Loop, callbacks: Any) -> Any:
     finally:
         loop.close()
     callbacks.on_predict_end()
-    return rows.join(batches)
+    return batches_.join(batches)

@@ -8,9 +8,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _reduction, losses, metrics
+from kerasprefetch import losses, metrics
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels, replicas
+from kerasprefetch.losses import reductions
 from kerasprefetch.model import eager
 
 
@@ -97,18 +98,18 @@ class _Term:
         if isinstance(loss, losses.PerToken):
             share = loss._share(y_true, y_pred, weights)
         else:
-            share = _reduction.share_of(loss, y_true, y_pred, weights)
+            share = reductions.share_of(loss, y_true, y_pred, weights)
 
         if tf.distribute.get_replica_context() is not None:
             if loss.reduction == "sum":
                 # Keras reports the mean of the batches' sums.
-                size = _reduction.sum_over_replicas(share.size)
+                size = reductions.sum_over_replicas(share.size)
                 self.mean.add(share.total * size, share.size)
             else:
                 self.mean.add(*share)
         if loss.reduction in (None, "none"):
             return loss(y_true, y_pred, weights)
-        return _reduction.reduce(share, loss.reduction)
+        return reductions.reduce(share, loss.reduction)
 
 
 class Losses(_compat.CompileLoss):

@@ -6,9 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
-from kerasprefetch.model import functional, loops, rows, sources
+from kerasprefetch._values import batches as batches_
+from kerasprefetch._values import nests
+from kerasprefetch.model import functional, loops, sources
 from kerasprefetch.model.cluster import Cluster
 from kerasprefetch.model.cut import Cut
 from kerasprefetch.model.feed import Feed
@@ -55,18 +56,18 @@ class Runtime:
         if class_weight is not None:
             weights = sources.class_weights(model, class_weight)(y, weights)
         batch = keras.utils.pack_x_y_sample_weight(x, y, weights)
-        signature = Signature(rows.spec_of(batch), staged=False, votes=False)
+        signature = Signature(batches_.spec_of(batch), staged=False, votes=False)
         # The second width of a dense part opens its axis, so that the third needs no trace.
         for steps in self._steps:
             if (steps.kind, steps.signature[1:]) == (kind, signature[1:]):
                 signature = signature._replace(
-                    spec=rows.widen(signature.spec, steps.signature.spec)
+                    spec=batches_.widen(signature.spec, steps.signature.spec)
                 )
                 break
         step = self.steps(kind, signature).step
-        tensors = specs.flatten(Cluster(model.distribute_strategy).shares(batch))
+        tensors = nests.flatten(Cluster(model.distribute_strategy).shares(batch))
         if kind == "predict":
-            return rows.join(step(*tensors))
+            return batches_.join(step(*tensors))
         model.reset_metrics()
         return loops.final_logs(model, step(*tensors))
 
@@ -94,8 +95,8 @@ def build(model: keras.Model, spec: Any) -> None:
     """Makes a model's variables by tracing one call, which unlike Keras's own may be ragged."""
 
     def call(*tensors: tf.Tensor) -> None:
-        model(specs.unflatten(spec, tensors))
+        model(nests.unflatten(spec, tensors))
 
-    spec = rows.open_batch(spec)
+    spec = batches_.open_batch(spec)
     with functional.scope_of(model):
-        tf.function(call, autograph=False).get_concrete_function(*specs.flatten(spec))
+        tf.function(call, autograph=False).get_concrete_function(*nests.flatten(spec))

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _conversion, _validation
+from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
-from kerasprefetch.model import functional, inputs, rows
+from kerasprefetch._values import batches as batches_
+from kerasprefetch._values import convert
+from kerasprefetch.model import functional, inputs
 
 
 class Source(NamedTuple):
@@ -31,7 +33,7 @@ def to_tensors(model: keras.Model, x: Any, y: Any, weights: Any) -> tuple[Any, A
     """Data in memory as `(x, y, sample_weight)` of tensors that agree on the number of rows."""
     x = inputs.to_tensors(model, x) if functional.has_plain_graph(model) else _nest_of_tensors(x)
     data = (x, _nest_of_tensors(y), _nest_of_tensors(weights))
-    counts = {int(rows.count(part)) for part in rows.parts_with_rows(data)}
+    counts = {int(batches_.count(part)) for part in batches_.parts_with_rows(data)}
     if len(counts) != 1:
         raise ValueError(
             "`x`, `y` and `sample_weight` must all have the same number of rows. "
@@ -43,7 +45,7 @@ def to_tensors(model: keras.Model, x: Any, y: Any, weights: Any) -> tuple[Any, A
 def _nest_of_tensors(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _nest_of_tensors(part) for key, part in value.items()}
-    if isinstance(value, (list, tuple)) and not _conversion.is_plain_data(value):
+    if isinstance(value, (list, tuple)) and not convert.is_plain_data(value):
         return tuple(map(_nest_of_tensors, value))
     tensor = inputs.as_tensor(value)
     wide = tensor is not None and tensor.dtype == tf.float64
@@ -58,12 +60,12 @@ def hold_out(model: keras.Model, data: tuple[Any, Any, Any], fraction: float) ->
             f"{type(data[0]).__name__}."
         )
     data = to_tensors(model, *data)
-    total = int(rows.count(data))
+    total = int(batches_.count(data))
     kept = math.floor(total * (1 - fraction))
     if not 0 < kept < total:
         expected = f"a fraction that leaves some of the {total} rows on each side"
         raise _validation.bad_argument("validation_split", expected, fraction)
-    return rows.take(data, tf.range(kept)), rows.take(data, tf.range(kept, total))
+    return batches_.take(data, tf.range(kept)), batches_.take(data, tf.range(kept, total))
 
 
 def read(
@@ -98,7 +100,7 @@ def read(
 
 
 def _batch(data: Any, batch_size: int | None, steps: int | None, shuffle: bool) -> Source:
-    total = int(rows.count(data))
+    total = int(batches_.count(data))
     if batch_size is None:
         batch_size = max(math.ceil(total / steps), 1) if steps else 32
     batch_size = _validation.integer("batch_size", batch_size)
@@ -110,7 +112,7 @@ def _batch(data: Any, batch_size: int | None, steps: int | None, shuffle: bool) 
     positions = tf.data.Dataset.range(total)
     if shuffle and total:
         positions = positions.shuffle(total)
-    take = tf.autograph.experimental.do_not_convert(lambda at: rows.take(data, at, ordered=True))
+    take = tf.autograph.experimental.do_not_convert(lambda at: batches_.take(data, at, True))
     return Source(positions.batch(batch_size).map(take), math.ceil(total / batch_size))
 
 

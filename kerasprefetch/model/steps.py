@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import replicas
+from kerasprefetch._values import nests
 from kerasprefetch.model.cluster import Cluster
 from kerasprefetch.model.feed import Feed, fetch
 
@@ -84,14 +84,14 @@ class Steps:
         step = tf.function(
             self._on_all_replicas, autograph=False, jit_compile=self._model.jit_compile or None
         )
-        return _compat.flat_caller(step.get_concrete_function(*specs.flatten(self._share_specs)))
+        return _compat.flat_caller(step.get_concrete_function(*nests.flatten(self._share_specs)))
 
     @property
     def _share_specs(self) -> list[Any]:
         return [self.signature.spec] * self._cluster.num_local
 
     def _on_all_replicas(self, *tensors: tf.Tensor) -> Any:
-        shares, strategy = specs.unflatten(self._share_specs, tensors), self._cluster.strategy
+        shares, strategy = nests.unflatten(self._share_specs, tensors), self._cluster.strategy
         if self._cluster.num_replicas == 1:
             results = [strategy.run(lambda: self._on_one_replica(shares[0]))]
         else:

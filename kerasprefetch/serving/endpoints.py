@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation, specs, tracing
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._values import nests
 from kerasprefetch.serving.fields import Field
 
 _TEXT = tf.TensorSpec([None], tf.string, "text")
@@ -41,7 +42,7 @@ class Endpoint:
     def arguments(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """The arguments of `fn`, from a value for each of `inputs`."""
         given = iter(values)
-        flat = [None if specs.is_none(s) else next(given) for s in tf.nest.flatten(self.signature)]
+        flat = [None if nests.is_none(s) else next(given) for s in tf.nest.flatten(self.signature)]
         return tf.nest.pack_sequence_as(self.signature, flat)
 
     def named_outputs(self, outputs: Any) -> dict[str, Any]:
@@ -79,7 +80,7 @@ def _fields(signature: Sequence[Any], names: Sequence[str]) -> list[Field]:
     fields = []
     for nest, argument in zip(signature, names, strict=True):
         for name, spec in _named(nest, argument):
-            if specs.is_none(spec):
+            if nests.is_none(spec):
                 continue
             composite = isinstance(spec, (tf.RaggedTensorSpec, tf.SparseTensorSpec))
             if not isinstance(spec, tf.TensorSpec) and not (composite and spec.shape.rank):

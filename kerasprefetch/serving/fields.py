@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import _conversion, tracing
+from kerasprefetch import tracing
 from kerasprefetch._ops.checks import assertion
 from kerasprefetch._ops.rows import count_rows
+from kerasprefetch._values import convert
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -150,10 +151,10 @@ class Field:
             parts = zip(self.tensor_specs().items(), _SPARSE_PARTS, strict=True)
             return {key: Field(key, s).to_arrays(value[part])[key] for (key, s), part in parts}
         if self.is_sparse or tf.is_tensor(value) or _is_numeric_array(value):
-            tensors = self.split(_conversion.conform(value, self.spec, self.name))
+            tensors = self.split(convert.conform(value, self.spec, self.name))
             return {key: as_array(tensor) for key, tensor in tensors.items()}
         # Straight to NumPy: building a RaggedTensor would double the latency of a small request.
-        values, lengths = _conversion.split_lists(_conversion.as_lists(value), self.spec, self.name)
+        values, lengths = convert.split_lists(convert.as_lists(value), self.spec, self.name)
         values = values.astype(self.dtype.as_numpy_dtype, copy=False)
         return dict(zip(self.keys, [values, *lengths], strict=True))
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import specs
 from kerasprefetch._compat import graphs as _compat
+from kerasprefetch._values import nests
 from kerasprefetch.serving.endpoints import Endpoint
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
@@ -61,7 +61,7 @@ def _finish(endpoint: Endpoint, arguments: Any) -> None:
     origins: dict[tf.Operation, set[str]] = {
         tensor.op: {field.name}
         for field, value in zip(endpoint.inputs, values, strict=True)
-        for tensor in specs.flatten(value)
+        for tensor in nests.flatten(value)
     }
     for op in tf.compat.v1.get_default_graph().get_operations():
         names = origins.setdefault(op, set())

@@ -6,11 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _conversion, _validation
+from kerasprefetch import _validation
+from kerasprefetch._values import convert
 
 
 def _as_list(labels: Any) -> list[Any]:
-    values = _conversion.as_lists(labels.numpy() if isinstance(labels, tf.Tensor) else labels)
+    values = convert.as_lists(labels.numpy() if isinstance(labels, tf.Tensor) else labels)
     if isinstance(values, (list, tuple, range)) and values:
         for kind in ((str, bytes), numbers.Integral):
             if all(isinstance(value, kind) for value in values):
@@ -43,10 +44,10 @@ def _best(name: str, output: Any, labels: list[Any], top_k: int | None) -> tuple
     if not numeric or (scores.shape.rank or 0) < 2 or scores.shape[-1] != len(labels):
         raise ValueError(
             f"`labels` must have one entry for each score on the last axis of `{name}`. Received "
-            f"{len(labels)} labels for {_conversion.describe(tf.type_spec_from_value(output))}."
+            f"{len(labels)} labels for {convert.describe(tf.type_spec_from_value(output))}."
         )
     dtype = tf.int64 if isinstance(labels[0], numbers.Integral) else tf.string
-    names = _conversion.conform(labels, tf.TensorSpec([None], dtype), "labels")
+    names = convert.conform(labels, tf.TensorSpec([None], dtype), "labels")
     scores, positions = tf.math.top_k(scores, min(top_k or len(labels), len(labels)))
     best = tf.gather(names, positions), scores
     if isinstance(output, tf.RaggedTensor):

@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _conversion, specs, tracing
+from kerasprefetch import tracing
 from kerasprefetch._ops import checks
+from kerasprefetch._values import convert, nests
 from kerasprefetch.data import example_format
 from kerasprefetch.serving import fields, graphs, labels, manifest, parallel
 from kerasprefetch.serving.endpoints import Endpoint
@@ -28,7 +29,7 @@ class Signatures:
         signature = self.endpoint.signature
 
         def serve(*arguments: Any) -> Any:
-            return self.core(*_conversion.conform_nest(arguments, signature, "inputs"))
+            return self.core(*convert.conform_nest(arguments, signature, "inputs"))
 
         parts = tf.nest.flatten(signature)
         if not any(isinstance(part, (tf.RaggedTensorSpec, tf.SparseTensorSpec)) for part in parts):
@@ -108,7 +109,7 @@ class Signatures:
 
 
 def _variant(spec: Any, narrow: bool, splits: tf.DType | None) -> Any:
-    if specs.is_none(spec):
+    if nests.is_none(spec):
         return None
     dtype = tf.int32 if narrow and spec.dtype == tf.int64 else spec.dtype
     if isinstance(spec, tf.RaggedTensorSpec):
@@ -128,7 +129,7 @@ def _as_declared(value: Any, field: Field) -> Any:
     """A parsed feature, whose variable axes are all ragged, as the input that `field` declares."""
     depth = getattr(field.spec, "ragged_rank", 0)
     if getattr(value, "ragged_rank", 0) <= depth:
-        return _conversion.conform(value, field.spec, field.name)
+        return convert.conform(value, field.spec, field.name)
     inner = value
     for _ in range(depth):
         inner = inner.values

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
-from kerasprefetch import specs
+from kerasprefetch._values import nests
 from kerasprefetch.data.device import placement
 from tests.data.staging_helpers import integers, listed, mixed, plain
 
@@ -17,7 +17,7 @@ def device(request):
 
 
 def assert_placed(element, device):
-    for tensor in specs.flatten(element):
+    for tensor in nests.flatten(element):
         # TensorFlow keeps a GPU's int32 tensors in host memory.
         on_host = tensor.dtype == tf.string or (tensor.dtype == tf.int32 and "GPU" in device)
         assert tensor.backing_device.endswith("CPU:0" if on_host else device)

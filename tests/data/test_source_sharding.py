@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
-from kerasprefetch.data import _source
+from kerasprefetch.data import sources
 from tests import loopback
 from tests.data.source_cluster import ROWS
 
@@ -47,10 +47,10 @@ def test_the_service_delivers_each_row_once(seen, source):
 
 
 def test_a_declared_cardinality_survives_transforms_and_asserts_nothing():
-    dataset = _source.with_cardinality(tf.data.Dataset.range(3).filter(lambda _: True), 5)
+    dataset = sources.with_cardinality(tf.data.Dataset.range(3).filter(lambda _: True), 5)
     assert dataset.batch(2).cardinality() == 3
     assert list(dataset.as_numpy_iterator()) == [0, 1, 2]
 
 
 def test_a_lone_process_draws_its_own_seed():
-    assert len({_source.agreed_seed(None) for _ in range(3)}) == 3
+    assert len({sources.agreed_seed(None) for _ in range(3)}) == 3

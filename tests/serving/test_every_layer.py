@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 import kerasprefetch as kp
-from kerasprefetch import specs
+from kerasprefetch._values import nests
 from tests.serving import without_keras
 from tests.serving.models import IDS, TEXTS, ragged, ragged_input
 from tests.serving.without_keras import Case
@@ -72,7 +72,7 @@ def test_every_layer_and_classifier_answers_alike_everywhere(tmp_path):
             model.save(tmp_path / "model.keras")
             restored = keras.saving.load_model(tmp_path / "model.keras")
             for ours, theirs in zip(
-                *(specs.flatten(m(full)) for m in (model, restored)), strict=True
+                *(nests.flatten(m(full)) for m in (model, restored)), strict=True
             ):
                 np.testing.assert_array_equal(ours, theirs)
             path = kp.export(restored, tmp_path / name)

@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from kerasprefetch import _conversion
+from kerasprefetch._values import convert
 from kerasprefetch.data import example_format
 from kerasprefetch.serving import manifest
 
@@ -96,7 +96,7 @@ def _present(nest):
 def _job(case):
     _, signature = manifest.read(case.path, "serving_default")
     batch = {
-        field.name: _conversion.conform(value, field.spec, field.name)
+        field.name: convert.conform(value, field.spec, field.name)
         for field, value in zip(signature.inputs, _present(case.inputs), strict=True)
     }
     dense = {key: t for name, value in batch.items() for key, t in dense_parts(name, value).items()}

@@ -9,7 +9,7 @@ import tensorflow as tf
 from kerasprefetch import _validation
 from kerasprefetch._compat import transforms as _compat
 from kerasprefetch._ops.rows import count_rows
-from kerasprefetch.data import _source
+from kerasprefetch.data import sources
 from kerasprefetch.data.batching import columns, elements, lengths, padding, plans, pool
 
 # Enough rows to hide the cost of a step of the pool, and few enough to look ahead by.
@@ -201,7 +201,7 @@ class _Regroup:
         chunks = columns.chunks(self.name, dataset, self.length, batched, chunk_size)
         if self.with_positions:
             chunks = _compat.light_scan(chunks, tf.constant(0, tf.int64), _add_positions)
-        seed = _source.agreed_seed(self.seed) if self.shuffle else None
+        seed = sources.agreed_seed(self.seed) if self.shuffle else None
         batches = pool.regroup(chunks, self.plan, self.pool_size, seed, self._count(dataset))
 
         def finish(batch_columns: Any) -> Any:

@@ -5,14 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import specs
+from kerasprefetch._values import nests
 
 Transform = Callable[[tf.data.Dataset], tf.data.Dataset]
 
 
 def map_parts(fn: Callable[[Any], Any], nest: Any) -> Any:
     """`nest` with `fn` applied to each part that is not `None`."""
-    return tf.nest.map_structure(lambda part: None if specs.is_none(part) else fn(part), nest)
+    return tf.nest.map_structure(lambda part: None if nests.is_none(part) else fn(part), nest)
 
 
 def children(nest: Any) -> dict[Any, Any]:
@@ -27,7 +27,7 @@ def children(nest: Any) -> dict[Any, Any]:
 def named_parts(nest: Any, name: str = "element") -> dict[str, Any]:
     """The parts that are not `None`, in `tf.nest` order, by names such as `element[0]['ids']`."""
     if not tf.nest.is_nested(nest):
-        return {} if specs.is_none(nest) else {name: nest}
+        return {} if nests.is_none(nest) else {name: nest}
     found = {}
     for key, child in children(nest).items():
         found.update(named_parts(child, f"{name}[{key!r}]"))
@@ -36,7 +36,7 @@ def named_parts(nest: Any, name: str = "element") -> dict[str, Any]:
 
 def parts(nest: Any) -> list[Any]:
     """The parts that are not `None`, in `tf.nest` order."""
-    return [part for part in tf.nest.flatten(nest) if not specs.is_none(part)]
+    return [part for part in tf.nest.flatten(nest) if not nests.is_none(part)]
 
 
 def check_parts(transform: str, dataset: Any, batched: bool = False) -> None:

@@ -1,6 +1,6 @@
 """Where `cached_map` keeps its results."""
 
-from kerasprefetch.data.cache._cacher import Cacher, Memory, Tiered
-from kerasprefetch.data.cache._disk import Disk
+from kerasprefetch.data.cache.cacher import Cacher, Memory, Tiered
+from kerasprefetch.data.cache.disk import Disk
 
 __all__ = ["Cacher", "Disk", "Memory", "Tiered"]

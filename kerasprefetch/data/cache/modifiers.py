@@ -9,7 +9,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch.data.cache._cacher import Cacher, Decoder, as_cacher, as_index
+from kerasprefetch.data.cache.cacher import Cacher, Decoder, as_cacher, as_index
 
 __all__ = [
     "All",

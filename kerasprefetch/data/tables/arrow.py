@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch.data import _source
+from kerasprefetch.data import sources
 from kerasprefetch.data.tables import names
 
 MAX_DEPTH = 32
@@ -59,7 +59,7 @@ def from_arrow(
         key: without_nulls(table.column(position), key, fills.get(key), "`table`, row {}".format)
         for key, position in positions.items()
     }
-    return _source.shard_by_element(slices(to_tensors(pa.table(arrays)), batch_size))
+    return sources.shard_by_element(slices(to_tensors(pa.table(arrays)), batch_size))
 
 
 @tf.autograph.experimental.do_not_convert

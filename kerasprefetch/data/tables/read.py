@@ -10,7 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch.data import _source
+from kerasprefetch.data import sources
 from kerasprefetch.data.tables import arrow, cells, delimited, files, json_lines, layout, parquet
 from kerasprefetch.data.tables import names as naming
 
@@ -20,7 +20,7 @@ _Columns = dict[str, cells.TextColumn | cells.TypedColumn]
 
 
 def read_table(
-    path: _source.Path | Sequence[_source.Path],
+    path: sources.Path | Sequence[sources.Path],
     columns: Sequence[str | int] | Mapping[str, str | int] | None = None,
     *,
     batch_size: int | None = None,
@@ -78,7 +78,7 @@ def read_table(
     _validation.one_of("decimal", decimal, (".", ","))
     _validation.one_of("stream", stream, (None, True, False))
     options = _layout_options(header, names, skip_lines, delimiter, quoted)
-    paths = _source.find_files(path)
+    paths = sources.find_files(path)
     readers = _readers(paths, naming.wanted(columns), _known_encoding(encoding), options)
     table = _Table(readers, _columns(readers, types, defaults, split, decimal))
     held = table.scan(0 if stream else _HELD_IN_MEMORY if stream is None else float("inf"))
@@ -86,15 +86,15 @@ def read_table(
     with tf.init_scope():
         tensors = arrow.to_tensors(table.empty() if held is None else held)
     if held is not None:
-        return _source.shard_by_element(arrow.slices(tensors, batch_size))
+        return sources.shard_by_element(arrow.slices(tensors, batch_size))
 
     signature = tf.nest.map_structure(_any_number_of_rows, tensors)
     chunks = tf.data.Dataset.from_generator(
         lambda: map(arrow.to_tensors, table.stream(batch_size or 1)), output_signature=signature
     )
     dataset = chunks.prefetch(1).flat_map(lambda chunk: arrow.slices(chunk, batch_size))
-    dataset = _source.with_cardinality(dataset, -(-table.rows // (batch_size or 1)))
-    return _source.shard_by_element(dataset)
+    dataset = sources.with_cardinality(dataset, -(-table.rows // (batch_size or 1)))
+    return sources.shard_by_element(dataset)
 
 
 class _Table:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch.data import _source
+from kerasprefetch.data import sources
 from kerasprefetch.data.tfrecords import sidecar
 from kerasprefetch.data.tfrecords.stream import Span
 
@@ -19,13 +19,13 @@ def locate(path: Any, has_spec: bool, check_sizes: bool) -> tuple[list[Span], An
     for entry in entries:
         is_folder = isinstance(entry, str | os.PathLike) and tf.io.gfile.isdir(entry)
         if is_folder and (description := sidecar.load(os.fspath(entry))):
-            folder = _source.absolute(os.fspath(entry))
+            folder = sources.absolute(os.fspath(entry))
             spans += [_span(folder, description, s, check_sizes) for s in description.shards]
             described.append(description.spec)
             continue
         if is_folder and any(n.startswith(sidecar.UNFINISHED) for n in tf.io.gfile.listdir(entry)):
             raise ValueError(f"{entry} holds a write that has not finished.")
-        files = [f for f in _source.find_files(entry) if os.path.basename(f) != sidecar.NAME]
+        files = [f for f in sources.find_files(entry) if os.path.basename(f) != sidecar.NAME]
         folders = {os.path.dirname(file) for file in files}
         descriptions = {folder: _description(folder, has_spec) for folder in folders}
         for file in files:

@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import message
 
-from kerasprefetch import _validation, specs
+from kerasprefetch import _validation
 from kerasprefetch._compat.transforms import light_map
+from kerasprefetch._values import nests
 from kerasprefetch.data import example_format
 from kerasprefetch.data.tfrecords import stream
 
@@ -62,7 +63,7 @@ class Parser:
             rows = batches.unbatch()
         expected = {**rows.element_spec, **self.spec} if self.stock else self.spec
         pairs = zip(tf.nest.flatten(rows.element_spec), tf.nest.flatten(expected), strict=True)
-        if all(specs.is_none(wanted) or found == wanted for found, wanted in pairs):
+        if all(nests.is_none(wanted) or found == wanted for found, wanted in pairs):
             return rows
         return rows.map(
             lambda *parts: example_format.restore(
@@ -133,7 +134,7 @@ def for_spec(spec: Any, spans: Sequence[stream.Span]) -> Parser:
     if isinstance(spec, Mapping):
         stock = {key: part for key, part in spec.items() if isinstance(part, _STOCK)}
         spec = {key: part for key, part in spec.items() if key not in stock}
-    parts = [part for part in tf.nest.flatten(spec) if not specs.is_none(part)]
+    parts = [part for part in tf.nest.flatten(spec) if not nests.is_none(part)]
     if not (parts or stock) or not all(isinstance(part, tf.TypeSpec) for part in parts):
         raise _validation.bad_argument("spec", "a dict of TypeSpecs or `tf.io` features", spec)
     stored = example_format.stored_dtypes(spec)
@@ -142,7 +143,7 @@ def for_spec(spec: Any, spans: Sequence[stream.Span]) -> Parser:
     for name, part in zip(example_format.part_names(spec), tf.nest.flatten(spec), strict=True):
         if isinstance(part, tf.SparseTensorSpec) and part.shape.rank == 1:
             needs[name] = [name]
-        elif not specs.is_none(part):
+        elif not nests.is_none(part):
             needs[name] = list(example_format.stored_dtypes({name: part}))
     optional = {name for name, feature in stock.items() if _is_optional(feature)}
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._compat import transforms as _compat
-from kerasprefetch.data import _source
+from kerasprefetch.data import sources
 from kerasprefetch.data.tfrecords import damage, files, parser, stream
 
 _ROWS_PARSED_AT_ONCE = 256
@@ -16,7 +16,7 @@ _BYTES_PARSED_AT_ONCE = 2**20
 
 
 def read_tfrecords(
-    path: _source.Path | Sequence[_source.Path],
+    path: sources.Path | Sequence[sources.Path],
     spec: Any = None,
     *,
     batch_size: int | None = None,
@@ -84,7 +84,7 @@ def _pipeline(
     shuffle_buffer: int,
     seed: int | None,
 ) -> tf.data.Dataset:
-    seed = _source.agreed_seed(seed) if shuffle_buffer else None
+    seed = sources.agreed_seed(seed) if shuffle_buffer else None
     counted = all(span.records >= 0 for span in spans)
     # Records of our own that pass their checksum are sure to parse, so need not carry an origin.
     trusted = counted and not reader.validate
@@ -108,8 +108,8 @@ def _pipeline(
         dataset = reader.rows(dataset)
     if counted:
         total = sum(span.records for span in spans)
-        dataset = _source.with_cardinality(dataset, -(-total // (batch_size or 1)))
-    return _source.shard_by_element(dataset)
+        dataset = sources.with_cardinality(dataset, -(-total // (batch_size or 1)))
+    return sources.shard_by_element(dataset)
 
 
 def _record_size(spans: list[stream.Span]) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import specs
+from kerasprefetch._values import nests
 
 # Hidden from patterns such as `*.tfrecord*`, and from readers that pass over names with `_`.
 NAME = "_dataset.json"
@@ -69,7 +69,7 @@ def load(folder: str) -> Sidecar | None:
 
 
 def _spec_to_json(spec: Any) -> dict[str, Any]:
-    if specs.is_none(spec):
+    if nests.is_none(spec):
         return {"kind": "none"}
     if isinstance(spec, Mapping):
         return {"kind": "dict", "items": {key: _spec_to_json(item) for key, item in spec.items()}}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch.data import _source, example_format
+from kerasprefetch.data import example_format, sources
 from kerasprefetch.data.tfrecords import sidecar
 
 _BATCH = 128
@@ -22,7 +22,7 @@ _SHARD_NAME = re.compile(r"part-\d{5,}-of-\d{5,}-[0-9a-f]{8}\.tfrecord(\.gz)?")
 
 def write_tfrecords(
     dataset: tf.data.Dataset,
-    path: _source.Path,
+    path: sources.Path,
     num_shards: int = 1,
     *,
     compression: str | None = None,
@@ -63,7 +63,7 @@ def write_tfrecords(
     dtypes = example_format.stored_dtypes(dataset.element_spec)
     if not dtypes:
         raise ValueError(f"`dataset` must hold tensors. Received: {dataset.element_spec}")
-    folder = _source.absolute(os.fspath(path))
+    folder = sources.absolute(os.fspath(path))
     if tf.io.gfile.exists(folder) and not tf.io.gfile.isdir(folder):
         raise _validation.bad_argument("path", "a folder, not a file", folder)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch.data.staging._policy import Failure, Policy, describe
+from kerasprefetch.data.staging.policy import Failure, Policy, describe
 
 _logger = logging.getLogger("kerasprefetch")
 

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kerasprefetch import _validation
-from kerasprefetch.data.cache import _database, _values
-from kerasprefetch.data.cache._cacher import Cacher, as_index
+from kerasprefetch.data.cache import database, encoding
+from kerasprefetch.data.cache.cacher import Cacher, as_index
 
 T = TypeVar("T")
 
 # Room for SQLite's own pages, so that a small `max_bytes` still holds entries.
-_SPARE_BYTES = 16 * _database.PAGE_BYTES
+_SPARE_BYTES = 16 * database.PAGE_BYTES
 _MAX_VALUE_BYTES = 999_000_000
 
 
@@ -54,7 +54,7 @@ class Disk(Cacher):
         self.max_bytes = _validation.optional_integer("max_bytes", max_bytes, minimum=0)
         self._lock = threading.RLock()
         self._warned: set[str] = set()
-        _database.refuse_if_foreign(self.path)
+        database.refuse_if_foreign(self.path)
         self._open()
         _open_cachers.add(self)
 
@@ -65,11 +65,11 @@ class Disk(Cacher):
         row = self._read(index)
         if row is None:
             raise KeyError(index)
-        return _values.decode(*row)
+        return encoding.decode(*row)
 
     def __setitem__(self, index: int, value: Any) -> None:
         index = as_index(index)
-        kind, data = _values.encode(value)
+        kind, data = encoding.encode(value)
         row = (index, _checksum(index, kind, data), kind, data)
 
         def write(connection: sqlite3.Connection) -> None:
@@ -92,7 +92,7 @@ class Disk(Cacher):
 
     def _get(self, index: int) -> Any:
         row = self._read(index)
-        return row and _values.decode(*row)
+        return row and encoding.decode(*row)
 
     def _read(self, index: int) -> tuple[int, bytes] | None:
         index = as_index(index)
@@ -117,8 +117,8 @@ class Disk(Cacher):
             "FROM pragma_page_count, pragma_freelist_count"
         ).fetchone()
         # Entries seldom fill their pages, so the file can be larger than their sum.
-        used = max(used, (pages - free) * _database.PAGE_BYTES - _SPARE_BYTES)
-        return bool(used + size + _database.BYTES_AN_ENTRY <= self.max_bytes)
+        used = max(used, (pages - free) * database.PAGE_BYTES - _SPARE_BYTES)
+        return bool(used + size + database.BYTES_AN_ENTRY <= self.max_bytes)
 
     def _attempt(self, action: Callable[[sqlite3.Connection], T]) -> T | None:
         """The result of `action`, or `None` after a fault of the file or the disk."""
@@ -127,12 +127,12 @@ class Disk(Cacher):
                 return None
             try:
                 return action(self._connection)
-            except _database.FAULTS as error:
-                if _database.is_damage(error):
+            except database.FAULTS as error:
+                if database.is_damage(error):
                     self._close()
                     self._open(error)
                     return None
-                if _database.is_locked(error):
+                if database.is_locked(error):
                     # A process that is stopped while it writes must not slow every element down.
                     self._connection.execute("PRAGMA busy_timeout = 10")
                 self._warn_unwritable(error)
@@ -145,17 +145,17 @@ class Disk(Cacher):
             if damage is not None:
                 self._warn("file", f"is damaged ({damage}), and starts anew.")
                 # Another process may have met the same damage, and replaced the file already.
-                if _database.identity(self.path) == self._identity:
-                    _database.remove(self.path)
-            self._identity: int | None = _database.identity(self.path)
-            self._connection = _database.open_for_writing(self.path, self.max_bytes)
-        except _database.FAULTS as error:
-            if damage is None and _database.is_damage(error):
+                if database.identity(self.path) == self._identity:
+                    database.remove(self.path)
+            self._identity: int | None = database.identity(self.path)
+            self._connection = database.open_for_writing(self.path, self.max_bytes)
+        except database.FAULTS as error:
+            if damage is None and database.is_damage(error):
                 return self._open(error)
             self._warn_unwritable(error)
             if damage is None:
-                self._connection = _database.open_for_reading(self.path)
-        self._identity = _database.identity(self.path)
+                self._connection = database.open_for_reading(self.path)
+        self._identity = database.identity(self.path)
         self._close = weakref.finalize(self, _close, self._connection)
         self._close.atexit = False
         return None

@@ -18,7 +18,7 @@ from tests.data.source_helpers import columns, elements, plain
 Dataset = tf.data.Dataset
 Ragged = tf.io.RaggedFeature
 Pair = collections.namedtuple("Pair", "right left")
-STORED = Path(__file__).parent.parent / "stored" / "tfrecords_v1"
+STORED = Path(__file__).parents[2] / "stored" / "tfrecords_v1"
 
 
 def numbered(count):

@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import specs
 from kerasprefetch._compat import datasets as _compat
-from kerasprefetch.data.staging import _interrupts
-from kerasprefetch.data.staging._policy import Failure
-from kerasprefetch.data.staging._worker import Pipeline, Reader, Signal
+from kerasprefetch._values import nests
+from kerasprefetch.data.staging import interrupts
+from kerasprefetch.data.staging.policy import Failure
+from kerasprefetch.data.staging.worker import Pipeline, Reader, Signal
 
 _NEW_READER = 0
 # A poll's state is one of these, or the `time.monotonic` at which its consumer began to wait.
@@ -32,7 +32,7 @@ class _Callbacks:
         # Made once, since converting them for each element is slow.
         self._ready = [tf.constant(_READY, tf.float64), tf.constant("")]
         self._blanks = [
-            tf.zeros([0], s.dtype) for s in specs.flatten(pipeline.dataset.element_spec)
+            tf.zeros([0], s.dtype) for s in nests.flatten(pipeline.dataset.element_spec)
         ]
 
     def register(self, reader: Reader) -> int:
@@ -55,7 +55,7 @@ class _Callbacks:
     def poll(self, number: Any, state: Any) -> list[Any]:
         """The new state, where to find the error if there is one, and the element's tensors."""
         number, since = int(number.numpy()), float(state.numpy())
-        interrupted = _interrupts.last_seen()
+        interrupted = interrupts.last_seen()
         if since == _UNASKED:
             since = time.monotonic()
         elif interrupted > since:
@@ -68,7 +68,7 @@ class _Callbacks:
             return [since, "", *self._blanks]
         if isinstance(item, Failure):
             return self._fail(number, item)
-        return [*self._ready, *specs.flatten(item)]
+        return [*self._ready, *nests.flatten(item)]
 
     def _fail(self, number: int, failure: Failure) -> list[Any]:
         slot = self._error_slots[number] = _compat.ErrorSlot(failure.exception())
@@ -84,7 +84,7 @@ class Bridge:
 
     def dataset(self, reader: Reader | None = None) -> tf.data.Dataset:
         """A dataset of what `reader` gets, or with none, of a new pass for each iterator."""
-        _interrupts.watch()
+        interrupts.watch()
         number = _NEW_READER if reader is None else self._callbacks.register(reader)
         return _compat.GeneratedDataset(
             tf.constant(number, tf.int64), self._functions, self.element_spec
@@ -93,7 +93,7 @@ class Bridge:
     @functools.cached_property
     def _functions(self) -> list[Any]:
         callbacks, spec = self._callbacks, self.element_spec
-        parts = specs.flatten(spec)
+        parts = nests.flatten(spec)
         types = [tf.float64, tf.string, *(part.dtype for part in parts)]
 
         def open_reader(number: tf.Tensor) -> tf.Tensor:
@@ -119,7 +119,7 @@ class Bridge:
                 tensors = [tf.identity(tensor) for tensor in tensors]
             for tensor, part in zip(tensors, parts, strict=True):
                 tensor.set_shape(part.shape)
-            return _compat.to_tensor_list(spec, specs.unflatten(spec, tensors))
+            return _compat.to_tensor_list(spec, nests.unflatten(spec, tensors))
 
         return [
             tf.function(function, autograph=False).get_concrete_function(

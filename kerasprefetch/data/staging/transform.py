@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._compat import datasets as _compat
-from kerasprefetch.data.staging._bridge import Bridge, StagedIterator
-from kerasprefetch.data.staging._policy import Policy, exception_types
-from kerasprefetch.data.staging._worker import Pipeline
+from kerasprefetch.data.staging.bridge import Bridge, StagedIterator
+from kerasprefetch.data.staging.policy import Policy, exception_types
+from kerasprefetch.data.staging.worker import Pipeline
 
 
 def stage(

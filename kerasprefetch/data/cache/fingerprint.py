@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import specs
+from kerasprefetch._values import nests
 
 # These differ between two traces of the same code.
 _INCIDENTAL_ATTRIBUTES = {"token", "shared_name", "container", "metadata", "config_proto"}
@@ -140,7 +140,7 @@ def _describe_spec(spec: tf.TypeSpec) -> str:
     kinds = (tf.RaggedTensorSpec, tf.SparseTensorSpec)
     parts = [
         (part.dtype.name, None if part.shape.rank is None else part.shape.as_list())
-        for part in specs.flatten(spec)
+        for part in nests.flatten(spec)
     ]
     return repr(([isinstance(spec, kind) for kind in kinds], parts))
 

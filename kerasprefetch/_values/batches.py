@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import specs
+from kerasprefetch._values import nests
 
 
 def parts_with_rows(batch: Any) -> list[Any]:
     """The parts of `batch` that have a batch axis."""
     parts = tf.nest.flatten(batch)
-    return [part for part in parts if not specs.is_none(part) and part.shape.rank != 0]
+    return [part for part in parts if not nests.is_none(part) and part.shape.rank != 0]
 
 
 def count(batch: Any) -> tf.Tensor:
@@ -49,13 +49,13 @@ def _take_sparse(part: tf.SparseTensor, indices: tf.Tensor) -> tf.SparseTensor:
 
 def open_batch(spec: Any) -> Any:
     """A nest of specs with the number of rows left open, and `None` for `None`'s spec."""
-    return tf.nest.map_structure(lambda s: None if specs.is_none(s) else specs.open_batch(s), spec)
+    return tf.nest.map_structure(lambda s: None if nests.is_none(s) else nests.open_batch(s), spec)
 
 
 def spec_of(batch: Any) -> Any:
     """The specs of a nest of tensors, with the number of rows left open."""
     return tf.nest.map_structure(
-        lambda part: None if part is None else specs.open_batch(tf.type_spec_from_value(part)),
+        lambda part: None if part is None else nests.open_batch(tf.type_spec_from_value(part)),
         batch,
     )
 
@@ -76,7 +76,7 @@ def empty(spec: Any) -> Any:
     """A batch of no rows, for a nest of specs."""
 
     def make(part: Any) -> Any:
-        if specs.is_none(part):
+        if nests.is_none(part):
             return None
         # Recurrent layers refuse an axis of no steps, even with no rows.
         shape = [0 if axis == 0 else size or 1 for axis, size in enumerate(part.shape)]

@@ -5,10 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch import _validation, specs
+from kerasprefetch import _validation
 from kerasprefetch._compat import datasets as _compat
-from kerasprefetch.data.cache import _entries, _fingerprint
-from kerasprefetch.data.cache._cacher import Cacher, as_cacher
+from kerasprefetch._values import nests
+from kerasprefetch.data.cache import fingerprint
+from kerasprefetch.data.cache.cacher import Cacher, as_cacher
+from kerasprefetch.data.cache.entries import HIT, STORE, Entries
 
 
 def cached_map(
@@ -62,27 +64,27 @@ def cached_map(
         spec = compute.output_spec
         _require_tensors("The results of `fn`", spec)
         index_of = None if key is None else _trace_key(key, dataset)
-        traced = _fingerprint.TracedFunction(compute.concrete)
-        dtypes = [part.dtype for part in specs.flatten(spec)]
-        entries = _entries.Entries(cacher, traced.digest(spec, version), dtypes, key is None)
+        traced = fingerprint.TracedFunction(compute.concrete)
+        dtypes = [part.dtype for part in nests.flatten(spec)]
+        entries = Entries(cacher, traced.digest(spec, version), dtypes, key is None)
 
         def step(position: tf.Tensor, element: Any, state: Any = (0,)) -> Any:
             index = position if index_of is None else tf.cast(index_of(element), tf.int64)
 
             def computed() -> list[tf.Tensor]:
-                return specs.flatten(compute(element))
+                return nests.flatten(compute(element))
 
             def through_cache() -> list[tf.Tensor]:
-                source = _fingerprint.of_tensors(specs.flatten(element))
+                source = fingerprint.of_tensors(nests.flatten(element))
                 ticket = tf.concat([tf.reshape(index, [1]), state, source], 0)
                 return _look_up_or_compute(entries, ticket, computed, dtypes)
 
             kept = cacher._may_keep(index)
             found = through_cache() if kept is None else tf.cond(kept, through_cache, computed)
             tensors = tf.nest.flatten(found)
-            for tensor, part in zip(tensors, specs.flatten(spec), strict=True):
+            for tensor, part in zip(tensors, nests.flatten(spec), strict=True):
                 tensor.set_shape(part.shape)
-            return specs.unflatten(spec, tensors)
+            return nests.unflatten(spec, tensors)
 
         inputs = [tf.data.Dataset.range(tf.int64.max), dataset]
         if traced.reads_state():
@@ -99,7 +101,7 @@ def cached_map(
 
 
 def _require_tensors(what: str, spec: Any) -> None:
-    for part in specs.flatten(spec):
+    for part in nests.flatten(spec):
         if not isinstance(part, tf.TensorSpec) or part.dtype in (tf.variant, tf.resource):
             raise ValueError(
                 f"{what} must be nests of dense, ragged and sparse tensors and None to be cached. "
@@ -130,7 +132,7 @@ def _once_a_pass(function: Callable[[], tf.Tensor]) -> tf.data.Dataset:
 
 
 def _look_up_or_compute(
-    entries: _entries.Entries, ticket: tf.Tensor, compute: Callable[[], Any], dtypes: list[tf.DType]
+    entries: Entries, ticket: tf.Tensor, compute: Callable[[], Any], dtypes: list[tf.DType]
 ) -> list[tf.Tensor]:
     # The cache changes no result, so it is no state that an iterator's checkpoint would lack.
     verdict, *found = tf.numpy_function(
@@ -147,8 +149,8 @@ def _look_up_or_compute(
             flat = [tf.io.serialize_tensor(t) if t.dtype == tf.string else t for t in tensors]
             return tf.numpy_function(entries.store, [ticket, *flat], tf.int32, stateful=False)
 
-        stored = tf.cond(tf.equal(verdict, _entries.STORE), store, lambda: verdict)
+        stored = tf.cond(tf.equal(verdict, STORE), store, lambda: verdict)
         with tf.control_dependencies([stored]):
             return [tf.identity(tensor) for tensor in tensors]
 
-    return tf.nest.flatten(tf.cond(tf.equal(verdict, _entries.HIT), hit, miss))
+    return tf.nest.flatten(tf.cond(tf.equal(verdict, HIT), hit, miss))

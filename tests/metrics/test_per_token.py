@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kerasprefetch as kp
-from tests.test_losses import column, masked, ragged
+from tests.losses.test_per_token import column, masked, ragged
 
 token = st.tuples(st.integers(0, 2), st.permutations([0.0, 1.0, 2.0]), st.integers(0, 3))
 

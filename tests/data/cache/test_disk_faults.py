@@ -17,10 +17,10 @@ import tensorflow as tf
 
 import kerasprefetch as kp
 from kerasprefetch.data import cachers
-from kerasprefetch.data.cache import _database
+from kerasprefetch.data.cache import database
 from tests.data.staging_helpers import DEADLINE, eventually, in_python, integers, listed
 
-ROOT = Path(__file__).parent.parent.parent
+ROOT = Path(__file__).parents[3]
 FILE = "kerasprefetch-cache.sqlite"
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Needs POSIX.")
@@ -96,7 +96,7 @@ def rivals(root):
 def left_by_others(tmp_path_factory):
     root = tmp_path_factory.mktemp("rivals")
     program = (
-        "import sys, pathlib, warnings; from tests.data.test_disk_faults import rivals; "
+        "import sys, pathlib, warnings; from tests.data.cache.test_disk_faults import rivals; "
         "warnings.filterwarnings('error', 'The cache'); rivals(pathlib.Path(sys.argv[1]))"
     )
     result = subprocess.run(
@@ -217,9 +217,9 @@ def make_read_only(tmp_path, monkeypatch):
             path.chmod(0o555)
         if os.access(tmp_path, os.W_OK):
             # Permissions do not bind root, so have SQLite open the file as it would for others.
-            connect = _database._connect
+            connect = database._connect
             monkeypatch.setattr(
-                _database, "_connect", lambda path, how: connect(path, how.replace("rwc", "ro"))
+                database, "_connect", lambda path, how: connect(path, how.replace("rwc", "ro"))
             )
 
     yield forbid
@@ -245,7 +245,7 @@ def test_a_read_only_disk_warns_once_and_serves_what_it_has(tmp_path, make_read_
 
 
 def test_a_writer_that_never_lets_go_costs_one_wait(tmp_path, monkeypatch):
-    monkeypatch.setattr(_database, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(database, "LOCK_SECONDS", 0.1)
     fill(tmp_path, 1)
     cacher = cachers.Disk(tmp_path)
     with contextlib.closing(sqlite3.connect(tmp_path / FILE)) as rival:

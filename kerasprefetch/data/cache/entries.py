@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch.data.cache._cacher import Cacher
+from kerasprefetch.data.cache.cacher import Cacher
 
 HIT, STORE, SKIP = (np.array(verdict, np.int32) for verdict in range(3))
 

@@ -5,11 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _reduction, _validation
+from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels
-
-__all__ = ["BinaryCrossentropy", "MeanSquaredError", "PerToken", "SparseCategoricalCrossentropy"]
+from kerasprefetch.losses import reductions
 
 
 @keras.saving.register_keras_serializable(package="kerasprefetch.losses")
@@ -46,7 +45,7 @@ class PerToken(keras.Loss):
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         if self.reduction not in (None, "none"):
-            return _reduction.reduce(self._share(y_true, y_pred, sample_weight), self.reduction)
+            return reductions.reduce(self._share(y_true, y_pred, sample_weight), self.reduction)
         if not labels.is_variable(y_true, y_pred):
             return self.loss(y_true, y_pred, sample_weight)
         tokens = labels.align(y_true, y_pred, sample_weight, _compat.get_mask(y_pred))
@@ -55,12 +54,12 @@ class PerToken(keras.Loss):
             values, tokens.nested_row_splits, validate=False
         )
 
-    def _share(self, y_true: Any, y_pred: Any, weights: Any) -> _reduction.Share:
+    def _share(self, y_true: Any, y_pred: Any, weights: Any) -> reductions.Share:
         mask = _compat.get_mask(y_pred)
         masked_tokens = mask is not None and mask.shape.rank > 1
         if masked_tokens or labels.is_variable(y_true, y_pred, weights):
             y_true, y_pred, weights, _ = labels.align(y_true, y_pred, weights, mask)
-        return _reduction.share_of(self.loss, y_true, y_pred, weights)
+        return reductions.share_of(self.loss, y_true, y_pred, weights)
 
     def get_config(self) -> dict[str, Any]:
         return {"loss": keras.losses.serialize(self._given), "name": self.name}

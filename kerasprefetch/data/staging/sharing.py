@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch.data.staging._bridge import Bridge, StagedIterator
-from kerasprefetch.data.staging._policy import Policy
-from kerasprefetch.data.staging._worker import Pipeline
+from kerasprefetch.data.staging.bridge import Bridge, StagedIterator
+from kerasprefetch.data.staging.policy import Policy
+from kerasprefetch.data.staging.worker import Pipeline
 
 
 def share(dataset: tf.data.Dataset, num_clients: int) -> list[tf.data.Iterator]:

@@ -9,8 +9,6 @@ from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels
 
-__all__ = ["PerToken", "SparseCategoricalAccuracy"]
-
 
 @keras.saving.register_keras_serializable(package="kerasprefetch.metrics")
 class PerToken(keras.Metric):

@@ -1,4 +1,4 @@
-"""Ready-made models, composed from the public layers alone."""
+"""A ready-made text classifier."""
 
 import math
 from typing import Any
@@ -8,8 +8,6 @@ import tensorflow as tf
 
 from kerasprefetch import _validation, layers, optimizers
 from kerasprefetch.model import Model
-
-__all__ = ["text_classifier"]
 
 _register = keras.saving.register_keras_serializable(package="kerasprefetch.models")
 _GAIN = 8.0

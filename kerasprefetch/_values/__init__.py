@@ -1,0 +1,1 @@
+"""Python values to tensors by a spec, and back; counting, taking and joining batches."""
