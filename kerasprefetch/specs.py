@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._values import convert, nests
+from kerasprefetch._values import lists, nests
 
 
 def spec_of(value: Any) -> Any:
@@ -34,8 +34,8 @@ def spec_of(value: Any) -> Any:
     """
     if value is None or isinstance(value, tf.TypeSpec):
         return value
-    if convert.is_plain_data(value):
-        return convert.spec_of_lists(value)
+    if lists.is_plain_data(value):
+        return lists.spec_of(value)
     if isinstance(value, Mapping):
         return {key: spec_of(part) for key, part in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_fields"):

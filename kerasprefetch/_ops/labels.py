@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from kerasprefetch._ops.checks import assertion
+from kerasprefetch._ops.rows import unpad
 
 
 class Tokens(NamedTuple):
@@ -62,11 +63,8 @@ def align(labels: Any, predictions: Any, weights: Any = None, mask: Any = None) 
 
 def _as_rows(value: Any) -> Any:
     if isinstance(value, tf.SparseTensor):
-        if value.shape.rank != 2:
-            return tf.sparse.to_dense(tf.sparse.reorder(value))
-        value = tf.sparse.reorder(value)
-        rows, count = value.indices[:, 0], value.dense_shape[0]
-        return tf.RaggedTensor.from_value_rowids(value.values, rows, count, validate=False)
+        is_matrix = value.shape.rank == 2
+        return unpad(value) if is_matrix else tf.sparse.to_dense(tf.sparse.reorder(value))
     if isinstance(value, tf.RaggedTensor):
         return value
     try:

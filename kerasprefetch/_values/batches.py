@@ -1,11 +1,12 @@
 """Counting, picking and joining the rows of batches: nests of dense, ragged and sparse parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from kerasprefetch._ops import padding, rows
 from kerasprefetch._values import nests
 
 
@@ -17,8 +18,18 @@ def parts_with_rows(batch: Any) -> list[Any]:
 
 def count(batch: Any) -> tf.Tensor:
     """The number of rows, as int32."""
-    part = parts_with_rows(batch)[0]
-    return part.nrows(tf.int32) if isinstance(part, tf.RaggedTensor) else tf.shape(part)[0]
+    return tf.cast(rows.count_rows(parts_with_rows(batch)[0]), tf.int32)
+
+
+def count_rows(value: Any) -> int | None:
+    """The number of rows of one list, column, array or eager tensor. `None` if it has no rows."""
+    if hasattr(value, "shape"):
+        return value.shape[0] if len(value.shape) else None
+    return (
+        len(value)
+        if isinstance(value, Sized) and not isinstance(value, (str, bytes, Mapping))
+        else None
+    )
 
 
 def take(batch: Any, indices: tf.Tensor, ordered: bool = False) -> Any:
@@ -123,3 +134,40 @@ def _join_ragged(parts: Sequence[tf.RaggedTensor]) -> tf.RaggedTensor:
     ]
     values = _join(*(part.flat_values for part in parts))
     return tf.RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
+
+
+def row_hashes(batch: Any) -> tf.Tensor:
+    """An int64 hash of each row's content, whatever its batch and its padding.
+
+    Along an axis of no fixed size, the usual padding values (0, -1 and "") are left out.
+    """
+    parts = parts_with_rows(batch)
+    return _hash(tf.stack([_row_hashes(part) for part in parts], axis=1))
+
+
+def _hash(values: tf.Tensor) -> tf.Tensor:
+    """One hash for each entry of the first axis."""
+    return tf.ensure_shape(tf.bitcast(tf.fingerprint(values), tf.int64), [None])
+
+
+def _row_hashes(part: Any) -> tf.Tensor:
+    total = rows.count_rows(part)
+    if isinstance(part, tf.SparseTensor):
+        items, owners, places = _hash(part.values), part.indices[:, 0], part.indices[:, 1:]
+    elif isinstance(part, tf.RaggedTensor):
+        items = _row_hashes(part.values)
+        owners, positions = padding.coordinates(part.row_splits)
+        places = positions[:, None]
+    elif part.shape[1:].is_fully_defined():
+        return _hash(part)
+    else:
+        if part.dtype == tf.string:
+            cells = tf.where(part != "")
+        else:
+            numbers = tf.cast(part, tf.float64)
+            cells = tf.where((numbers != 0) & (numbers != -1))
+        items, owners, places = _hash(tf.gather_nd(part, cells)), cells[:, 0], cells[:, 1:]
+    # The sums wrap round.
+    return tf.math.unsorted_segment_sum(
+        _hash(tf.concat([items[:, None], places], 1)), owners, total
+    )

@@ -1,7 +1,5 @@
-"""Nested lists, arrays and tensors to the kind of tensor that a TypeSpec asks for."""
+"""Lists, columns, arrays and tensors to the kind of tensor that a spec asks for."""
 
-import itertools
-import numbers
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -9,124 +7,61 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-MAX_DEPTH = 16
+from kerasprefetch._ops import rows
+from kerasprefetch._values import lists
+from kerasprefetch._values.nests import describe
 
-_ROWS = (list, tuple, np.ndarray)
-_TEXT = (str, bytes)
-_BOOL = (bool, np.bool_)
+TENSORS = (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)
+
 _SPECS = (tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec)
-
-
-def describe(spec: tf.TypeSpec) -> str:
-    """A spec in a few words, for messages."""
-    kinds = {tf.RaggedTensorSpec: "ragged", tf.SparseTensorSpec: "sparse"}
-    return f"{kinds.get(type(spec), 'dense')} {spec.dtype.name} of shape {spec.shape}"
 
 
 def _mismatch(name: str, spec: tf.TypeSpec, received: str) -> ValueError:
     return ValueError(f"`{name}` must be {describe(spec)}. Received: {received}")
 
 
-def is_plain_data(value: Any) -> bool:
-    """Whether `value` is a Python scalar or nested lists of them, and so one tensor."""
-    for _ in range(MAX_DEPTH + 1):
-        if not isinstance(value, list):
-            return isinstance(value, (*_TEXT, numbers.Number, np.generic))
-        if not value:
-            return True
-        value = value[0]
-    raise ValueError(f"Lists may be nested at most {MAX_DEPTH} deep.")
+def as_tensor(value: Any, dtype: tf.DType | None = None) -> Any:
+    """`value` as a tensor if it is an array of numbers or a matrix, and otherwise as a column.
+
+    An array with a gap, which pandas and Arrow write as NaN, stays a column unless `dtype` can hold
+    that. The error then names the row.
+    """
+    if isinstance(value, TENSORS):
+        return value
+    if tf.is_tensor(value) or hasattr(value, "assign_add"):
+        return tf.convert_to_tensor(value)
+    if hasattr(value, "tocoo"):
+        matrix = value.tocoo()
+        indices = np.stack([matrix.row, matrix.col], axis=1).astype("int64")
+        return tf.sparse.reorder(tf.SparseTensor(indices, matrix.data, matrix.shape))
+    value = lists.as_column(value)
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUTMm":
+        return value
+    exact = dtype is not None and not (dtype.is_floating or dtype.is_complex)
+    return (
+        value if exact and value.dtype.kind == "f" and np.isnan(value).any() else tf.constant(value)
+    )
 
 
-def spec_of_lists(value: Any) -> tf.TypeSpec:
-    """The spec of plain data: every axis is open, and those after the first are ragged."""
-    items, rank = [value], 0
-    while items and all(isinstance(item, list) for item in items) and rank < MAX_DEPTH:
-        items, rank = list(itertools.chain.from_iterable(items)), rank + 1
-    if not items:
-        raise ValueError(
-            f"The example {reprlib.repr(value)} holds no value to take a dtype from. Pass a "
-            "fuller example, or a TypeSpec."
-        )
-    try:
-        dtype = tf.string if isinstance(items[0], _TEXT) else tf.constant(items).dtype
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            "An example must hold values of one type, all at the same depth. "
-            f"Received: {reprlib.repr(value)}"
-        ) from error
-    shape = [None] * rank
-    spec = tf.RaggedTensorSpec(shape, dtype) if rank > 1 else tf.TensorSpec(shape, dtype)
-    split_lists(value, spec, "example")
-    return spec
+def infer(value: Any, name: str) -> Any:
+    """`value` as a tensor where nothing declares one: ragged only if its rows differ in length."""
+    value = as_tensor(value)
+    if isinstance(value, TENSORS):
+        return value
+    demand = f"`{name}` must hold only numbers or only strings, all at the same depth"
+    flat = lists.flatten(value, demand)
+    dtype, ragged_rank = lists.dtype_of(flat.values) or tf.float32, lists.ragged_rank_of(flat)
+    dense_sizes = [None] * len(flat.lengths[ragged_rank + 1 :])
+    array = lists.shape_values(lists.to_array(flat, dtype, demand), flat, dense_sizes)
+    return from_lengths(array, dtype, flat.lengths[1 : ragged_rank + 1])
 
 
-def _to_bytes(text: str | bytes) -> bytes:
-    if isinstance(text, bytes):
-        return bytes(text)
-    try:
-        return text.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        return text.encode("utf-8", "surrogatepass")
-
-
-def _to_array(items: list[Any], spec: tf.TypeSpec, name: str) -> np.ndarray:
-    """Flat `items` as an array. NumPy alone would turn "1" or 1.5 into an id in silence."""
-    dtype = spec.dtype
-    if dtype == tf.string:
-        allowed: tuple[type, ...] = _TEXT
-    elif dtype.is_bool:
-        allowed = _BOOL
-    else:
-        allowed = (numbers.Integral if dtype.is_integer else numbers.Number, *_BOOL)
-    if not all(issubclass(kind, allowed) for kind in set(map(type, items))):
-        wrong = next(item for item in items if not isinstance(item, allowed))
-        raise _mismatch(name, spec, f"{reprlib.repr(wrong)} in the place of a value")
-    if dtype == tf.string:
-        # An array of dtype "S" would drop trailing zero bytes.
-        return np.array([_to_bytes(item) for item in items], dtype=object)
-    if dtype.is_integer and items:
-        for extreme in (int(min(items)), int(max(items))):
-            if not dtype.min <= extreme <= dtype.max:
-                raise _mismatch(name, spec, f"{extreme}, which does not fit")
-    return np.array(items, dtype.as_numpy_dtype)
-
-
-def split_lists(value: Any, spec: tf.TypeSpec, name: str) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Nested lists as their flat values and the row lengths of each variable axis."""
-    if spec.shape.rank is None:
-        rank = spec_of_lists(value).shape.rank
-        spec = type(spec)([None] * rank, spec.dtype)
-    if isinstance(spec, tf.SparseTensorSpec):
-        ragged_rank = spec.shape.rank - 1
-    else:
-        ragged_rank = getattr(spec, "ragged_rank", 0)
-
-    items, partitions = [value], []
-    inner: list[int] = []
-    for axis, size in enumerate(spec.shape):
-        if not all(issubclass(kind, _ROWS) for kind in set(map(type, items))):
-            items = [item.numpy() if isinstance(item, tf.Tensor) else item for item in items]
-            for item in items:
-                if not isinstance(item, _ROWS):
-                    raise _mismatch(name, spec, f"{reprlib.repr(item)} in the place of a list")
-        lengths = np.fromiter(map(len, items), np.int64, len(items))
-        if 0 < axis <= ragged_rank:
-            partitions.append(lengths)
-        if axis > ragged_rank or (size is not None and not isinstance(spec, tf.SparseTensorSpec)):
-            width = size if size is not None else int(lengths.max(initial=0))
-            if np.any(lengths != width):
-                found = sorted(set(lengths.tolist()))
-                raise _mismatch(name, spec, f"lengths {reprlib.repr(found)} along axis {axis}")
-        items = list(itertools.chain.from_iterable(items))
-        inner = [len(items)] if axis <= ragged_rank else [*inner, width]
-    return _to_array(items, spec, name).reshape(inner), partitions
-
-
-def _from_lists(value: Any, spec: tf.TypeSpec, name: str) -> Any:
-    values, partitions = split_lists(value, spec, name)
-    tensor = tf.constant(values, spec.dtype)
-    return tf.RaggedTensor.from_nested_row_lengths(tensor, partitions, validate=False)
+def from_lengths(values: np.ndarray, dtype: tf.DType, lengths: list[np.ndarray]) -> rows.Rows:
+    """A tensor of `values`, with a ragged axis for each of `lengths`."""
+    tensor = tf.constant(values, dtype)
+    for sizes in reversed(lengths):
+        tensor = rows.from_splits(tensor, tf.constant(np.concatenate([[0], np.cumsum(sizes)])))
+    return tensor
 
 
 def _cast(value: Any, spec: tf.TypeSpec, name: str) -> Any:
@@ -149,10 +84,8 @@ def _cast(value: Any, spec: tf.TypeSpec, name: str) -> Any:
 
 def _to_ragged(value: Any, spec: tf.RaggedTensorSpec) -> Any:
     if isinstance(value, tf.SparseTensor):
-        ordered = tf.sparse.reorder(value)
-        value = tf.RaggedTensor.from_value_rowids(
-            ordered.values, ordered.indices[:, 0], ordered.dense_shape[0], validate=False
-        )
+        value.set_shape([None] * spec.shape.rank if spec.shape.rank else None)
+        value = rows.unpad(value, features=spec.ragged_rank < value.shape.rank - 1)
     have = getattr(value, "ragged_rank", 0)
     if have < spec.ragged_rank:
         flat = value.flat_values if have else value
@@ -161,17 +94,17 @@ def _to_ragged(value: Any, spec: tf.RaggedTensorSpec) -> Any:
     if not spec.ragged_rank:
         return value
     # Rebuilt so that the partitions are uniform just where the spec says so.
-    rows = value.flat_values
+    result = value.flat_values
     for axis, splits in reversed(list(enumerate(value.nested_row_splits, 1))):
         splits = tf.cast(splits, spec.row_splits_dtype)
         size = spec.shape[axis] if spec.shape.rank and axis < spec.shape.rank else None
         if size is None or value.shape[axis] != size:
-            rows = tf.RaggedTensor.from_row_splits(rows, splits, validate=False)
+            result = rows.from_splits(result, splits)
         else:
             length = tf.constant(size, splits.dtype)
             count = tf.size(splits, splits.dtype) - 1
-            rows = tf.RaggedTensor.from_uniform_row_length(rows, length, count, validate=False)
-    return rows
+            result = tf.RaggedTensor.from_uniform_row_length(result, length, count, validate=False)
+    return result
 
 
 def _to_sparse(value: Any, spec: tf.SparseTensorSpec, name: str) -> tf.SparseTensor:
@@ -199,12 +132,10 @@ def conform(value: Any, spec: tf.TypeSpec, name: str) -> Any:
     """`value` as the kind, dtype and row splits of `spec`. Nothing is padded or rounded."""
     if not isinstance(spec, _SPECS):
         return value
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        value = tf.constant(value)
-    elif isinstance(value, tf.Variable):
-        value = tf.convert_to_tensor(value)
-    elif not isinstance(value, (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)):
-        value = _from_lists(as_lists(value), spec, name)
+    value = as_tensor(value, spec.dtype)
+    if not isinstance(value, TENSORS):
+        values, lengths = lists.split(value, spec, name)
+        value = from_lengths(values, spec.dtype, lengths)
 
     came = tf.type_spec_from_value(value)
     if came.is_subtype_of(spec):
@@ -220,14 +151,6 @@ def conform(value: Any, spec: tf.TypeSpec, name: str) -> Any:
         value = _to_sparse(value, spec, name)
     if not spec.is_compatible_with(value):
         raise _mismatch(name, spec, describe(came))
-    return value
-
-
-def as_lists(value: Any) -> Any:
-    """Arrays, pandas and Arrow columns as lists."""
-    for method in ("tolist", "to_pylist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
     return value
 
 

@@ -38,3 +38,9 @@ def open_batch(spec: Any) -> Any:
         return tf.RaggedTensorSpec(shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
     kind = tf.SparseTensorSpec if isinstance(spec, tf.SparseTensorSpec) else tf.TensorSpec
     return kind(shape, spec.dtype)
+
+
+def describe(spec: tf.TypeSpec) -> str:
+    """A spec in a few words, for messages."""
+    kinds = {tf.RaggedTensorSpec: "ragged", tf.SparseTensorSpec: "sparse"}
+    return f"{kinds.get(type(spec), 'dense')} {spec.dtype.name} of shape {spec.shape}"

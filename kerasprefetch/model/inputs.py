@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
-from kerasprefetch._values import convert
+from kerasprefetch._values import convert, lists
 
 
 def match(declared: Any, given: Any) -> list[Any]:
@@ -87,7 +87,7 @@ def _as_ragged(spec: tf.TypeSpec) -> tf.RaggedTensorSpec:
 
 def is_symbolic(x: Any) -> bool:
     """Whether `x` holds a `KerasTensor`."""
-    return not convert.is_plain_data(x) and any(
+    return not lists.is_plain_data(x) and any(
         isinstance(part, keras.KerasTensor) for part in keras.tree.flatten(x)
     )
 
@@ -96,7 +96,7 @@ def lists_to_tensors(x: Any) -> Any:
     """A subclassed model's inputs, with nested lists and arrays of text as tensors."""
     if type(x) is dict:
         return {key: lists_to_tensors(part) for key, part in x.items()}
-    if isinstance(x, list) and x and convert.is_plain_data(x):
+    if isinstance(x, list) and x and lists.is_plain_data(x):
         return as_tensor(x)
     if type(x) in (list, tuple):
         return type(x)(map(lists_to_tensors, x))
@@ -114,8 +114,8 @@ def as_tensor(value: Any) -> Any:
     try:
         return tf.convert_to_tensor(value if isinstance(value, list) else np.asarray(value))
     except ValueError:
-        rows = [convert.as_lists(row) for row in convert.as_lists(value)]
-        return convert.conform(rows, convert.spec_of_lists(rows), "data")
+        rows = [lists.as_lists(row) for row in lists.as_lists(value)]
+        return convert.conform(rows, lists.spec_of(rows), "data")
 
 
 def _convert(declared: keras.KerasTensor, value: Any, mask: Any) -> Any:

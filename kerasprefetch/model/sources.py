@@ -11,7 +11,7 @@ import tensorflow as tf
 from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._values import batches as batches_
-from kerasprefetch._values import convert
+from kerasprefetch._values import lists
 from kerasprefetch.model import functional, inputs
 
 
@@ -45,7 +45,7 @@ def to_tensors(model: keras.Model, x: Any, y: Any, weights: Any) -> tuple[Any, A
 def _nest_of_tensors(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _nest_of_tensors(part) for key, part in value.items()}
-    if isinstance(value, (list, tuple)) and not convert.is_plain_data(value):
+    if isinstance(value, (list, tuple)) and not lists.is_plain_data(value):
         return tuple(map(_nest_of_tensors, value))
     tensor = inputs.as_tensor(value)
     wide = tensor is not None and tensor.dtype == tf.float64

@@ -16,7 +16,7 @@ import tensorflow as tf
 from kerasprefetch import tracing
 from kerasprefetch._ops.checks import assertion
 from kerasprefetch._ops.rows import count_rows
-from kerasprefetch._values import convert
+from kerasprefetch._values import convert, lists
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -154,7 +154,7 @@ class Field:
             tensors = self.split(convert.conform(value, self.spec, self.name))
             return {key: as_array(tensor) for key, tensor in tensors.items()}
         # Straight to NumPy: building a RaggedTensor would double the latency of a small request.
-        values, lengths = convert.split_lists(convert.as_lists(value), self.spec, self.name)
+        values, lengths = lists.split(lists.as_lists(value), self.spec, self.name)
         values = values.astype(self.dtype.as_numpy_dtype, copy=False)
         return dict(zip(self.keys, [values, *lengths], strict=True))
 

@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._values import convert
+from kerasprefetch._values import convert, lists
 
 
 def _as_list(labels: Any) -> list[Any]:
-    values = convert.as_lists(labels.numpy() if isinstance(labels, tf.Tensor) else labels)
+    values = lists.as_lists(labels.numpy() if isinstance(labels, tf.Tensor) else labels)
     if isinstance(values, (list, tuple, range)) and values:
         for kind in ((str, bytes), numbers.Integral):
             if all(isinstance(value, kind) for value in values):

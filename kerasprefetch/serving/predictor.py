@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._values import convert
+from kerasprefetch._values import lists
 from kerasprefetch.serving import fields, manifest
 
 
@@ -64,7 +64,7 @@ class Predictor:
         return _joined(results)
 
     def _batches(self, values: list[Any]) -> list[list[Any]]:
-        values = [v if isinstance(v, np.ndarray) else convert.as_lists(v) for v in values]
+        values = [v if isinstance(v, np.ndarray) else lists.as_lists(v) for v in values]
         sizes = set(map(_count_rows, values))
         if not self._divisible or len(sizes) != 1 or max(sizes) <= self._batch_size:
             return [values]

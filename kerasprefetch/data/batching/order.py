@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _validation
+from kerasprefetch._values.batches import join
 
 
 def predict_in_order(model: Callable[..., Any], batches: tf.data.Dataset) -> Any:
@@ -66,12 +67,8 @@ def _reorder(pieces: tuple[Any, ...], positions: list[np.ndarray], order: np.nda
                 "`model` must return dense or ragged tensors with a row for each of a batch's "
                 f"{len(rows)}. Received: {tf.type_spec_from_value(piece)}"
             )
-    if isinstance(pieces[0], tf.RaggedTensor):
-        return tf.gather(tf.concat(pieces, 0), order)
-    shape = np.max([piece.shape[1:] for piece in pieces], axis=0).astype(int)
-    blank = tf.zeros([], pieces[0].dtype).numpy()
-    result = np.full([len(order), *shape], blank, pieces[0].dtype.as_numpy_dtype)
-    for piece, rows in zip(pieces, positions, strict=True):
-        where: Any = (rows, *map(slice, piece.shape[1:]))
-        result[where] = piece.numpy()
-    return result
+    joined = join(pieces)
+    if isinstance(joined, np.ndarray):
+        return joined[order]
+    ordered = tf.gather(joined, order)
+    return ordered if isinstance(pieces[0], tf.RaggedTensor) else ordered.to_tensor().numpy()

@@ -1,14 +1,12 @@
 """The file in which a folder of records describes itself: a stored format."""
 
-import collections
 import dataclasses
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch._values import nests
+from kerasprefetch._values import spec_json
 
 # Hidden from patterns such as `*.tfrecord*`, and from readers that pass over names with `_`.
 NAME = "_dataset.json"
@@ -37,7 +35,7 @@ def dumps(sidecar: Sidecar) -> str:
         "version": VERSION,
         "compression": sidecar.compression,
         "shards": [dataclasses.asdict(shard) for shard in sidecar.shards],
-        "spec": _spec_to_json(sidecar.spec),
+        "spec": spec_json.dump(sidecar.spec),
     }
     return json.dumps(content, indent=1) + "\n"
 
@@ -56,7 +54,7 @@ def load(folder: str) -> Sidecar | None:
             shards = [
                 Shard(s["name"], int(s["records"]), int(s["size"])) for s in content["shards"]
             ]
-            return Sidecar(_spec_from_json(content["spec"]), content["compression"], shards)
+            return Sidecar(spec_json.load(content["spec"]), content["compression"], shards)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(
             f"{path} is damaged ({error!r}). To read the records without it, give `spec` and a "
@@ -66,38 +64,3 @@ def load(folder: str) -> Sidecar | None:
         f"{path} has version {written_as[1]} of format {written_as[0]}. This release reads "
         f"version {VERSION} of {FORMAT}: upgrade kerasprefetch."
     )
-
-
-def _spec_to_json(spec: Any) -> dict[str, Any]:
-    if nests.is_none(spec):
-        return {"kind": "none"}
-    if isinstance(spec, Mapping):
-        return {"kind": "dict", "items": {key: _spec_to_json(item) for key, item in spec.items()}}
-    if isinstance(spec, tuple):
-        items = [_spec_to_json(item) for item in spec]
-        if hasattr(spec, "_fields"):
-            name = type(spec).__name__
-            return {"kind": "namedtuple", "name": name, "fields": spec._fields, "items": items}
-        return {"kind": "tuple", "items": items}
-    part = {"dtype": spec.dtype.name, "shape": spec.shape.as_list()}
-    if isinstance(spec, tf.RaggedTensorSpec):
-        splits = spec.row_splits_dtype.name
-        return {"kind": "ragged", **part, "ragged_rank": spec.ragged_rank, "row_splits": splits}
-    return {"kind": "sparse" if isinstance(spec, tf.SparseTensorSpec) else "dense", **part}
-
-
-def _spec_from_json(node: dict[str, Any]) -> Any:
-    kind = node["kind"]
-    if kind == "none":
-        return None
-    if kind == "dict":
-        return {key: _spec_from_json(item) for key, item in node["items"].items()}
-    if kind == "tuple":
-        return tuple(map(_spec_from_json, node["items"]))
-    if kind == "namedtuple":
-        named: Any = collections.namedtuple(node["name"], node["fields"])  # type: ignore[misc]
-        return named(*map(_spec_from_json, node["items"]))
-    shape, dtype = node["shape"], tf.as_dtype(node["dtype"])
-    if kind == "ragged":
-        return tf.RaggedTensorSpec(shape, dtype, node["ragged_rank"], node["row_splits"])
-    return {"dense": tf.TensorSpec, "sparse": tf.SparseTensorSpec}[kind](shape, dtype)
