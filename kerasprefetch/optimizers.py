@@ -5,14 +5,16 @@ They take the options of any Keras optimizer. Schedules and clipping keep a step
 table in every step.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._compat import training as _compat
+from kerasprefetch._compat.optimizers import OptimizerHooks
+from kerasprefetch._embedding.plain import PlainTable
 from kerasprefetch._ops import slices
 
 __all__ = ["LazyAdam", "RowwiseAdagrad"]
@@ -20,7 +22,7 @@ __all__ = ["LazyAdam", "RowwiseAdagrad"]
 _register = keras.saving.register_keras_serializable(package="kerasprefetch")
 
 
-class _SparseOptimizer(_compat.OptimizerHooks, keras.optimizers.Optimizer):
+class _SparseOptimizer(OptimizerHooks, keras.optimizers.Optimizer):
     """Keeps sparse gradients sparse, and finds each weight's state."""
 
     def __init__(self, learning_rate: Any, **kwargs: Any) -> None:
@@ -45,9 +47,24 @@ class _SparseOptimizer(_compat.OptimizerHooks, keras.optimizers.Optimizer):
         else:
             clipped = [tf.clip_by_value(v, -self.clipvalue, self.clipvalue) for v in values]
         return [
-            value if row is None else tf.IndexedSlices(value, row, gradient.dense_shape)
+            value if row is None else slices.Distinct(value, row, gradient.dense_shape)
             for row, value, gradient in zip(rows, clipped, gradients, strict=True)
         ]
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build(variables)
+        for table in filter(None, map(PlainTable.of, variables)):
+            table.attach(self)
+
+    def row_usefulness(self, variable: keras.Variable, rows: tf.Tensor) -> tf.Tensor:
+        """For each of `rows` of a table, how large its squared gradients have been so far."""
+        return tf.reduce_mean(slices.read(self._state(self._squares, variable), rows), axis=1)
+
+    def add_variable_from_reference(
+        self, reference_variable: keras.Variable, name: Any = None, initializer: Any = "zeros"
+    ) -> keras.Variable:
+        with _beside(reference_variable):
+            return super().add_variable_from_reference(reference_variable, name, initializer)
 
     def _state(self, slots: Sequence[keras.Variable], variable: tf.Variable) -> tf.Variable:
         return slots[self.position_of(variable)].value
@@ -58,8 +75,8 @@ class RowwiseAdagrad(_SparseOptimizer):
     """Adagrad with one accumulator for each row of an embedding table.
 
     A row's accumulator adds up the mean square of its gradient, so the state of a table is one
-    number a row. Other weights get plain Adagrad. A table is a matrix named `embeddings`, as in
-    our layers and `keras.layers.Embedding`.
+    number per row. Other weights get plain Adagrad. A table is the weight of one of our table
+    layers, or any matrix named `embeddings`, as in `keras.layers.Embedding`.
 
     The update is `weight -= learning_rate * gradient / (sqrt(accumulator) + epsilon)`.
 
@@ -94,20 +111,17 @@ class RowwiseAdagrad(_SparseOptimizer):
         if self.built:
             return
         super().build(variables)
+        self._squares = [self._add_accumulator(v, i) for i, v in enumerate(variables)]
+
+    def _add_accumulator(self, variable: keras.Variable, index: int) -> keras.Variable:
+        shape = (variable.shape[0], 1) if _is_table(variable) else variable.shape
         start = keras.initializers.Constant(self.initial_accumulator_value)
-        self._accumulators = [
-            self.add_variable(
-                (v.shape[0], 1) if _is_table(v) else v.shape,
-                start,
-                v.dtype,
-                name=f"accumulator_{i}",
-            )
-            for i, v in enumerate(variables)
-        ]
+        with _beside(variable):
+            return self.add_variable(shape, start, variable.dtype, name=f"accumulator_{index}")
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         rows, gradient = slices.split(gradient)
-        accumulator = self._state(self._accumulators, variable)
+        accumulator = self._state(self._squares, variable)
         squares = tf.square(gradient)
         if accumulator.shape != variable.shape:
             # A product is twice as fast as `reduce_mean` over short rows.
@@ -184,6 +198,18 @@ class LazyAdam(_SparseOptimizer):
         return {**super().get_config(), **options}
 
 
+@contextlib.contextmanager
+def _beside(variable: Any) -> Iterator[None]:
+    """Puts new variables on the devices of `variable`, also while a step is being traced."""
+    value = variable.value if isinstance(variable, keras.Variable) else variable
+    distributed = isinstance(value, tf.distribute.DistributedValues)
+    with tf.init_scope(), contextlib.nullcontext() if distributed else tf.device(value.device):
+        yield
+
+
 def _is_table(variable: Any) -> bool:
+    if PlainTable.of(variable) is not None:
+        return True
+    # A weight does not know its layer, so Keras's `Embedding` can be told only by the name.
     name = variable.name.rpartition("/")[2].partition(":")[0]
     return name == "embeddings" and len(variable.shape) == 2

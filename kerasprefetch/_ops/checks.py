@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from kerasprefetch._ops import rows
+from kerasprefetch._ops import devices, rows
 
 
 def assertion(condition: tf.Tensor, *message: object) -> tf.Operation:
@@ -24,13 +24,18 @@ def require(condition: tf.Tensor, message: Sequence[object], value: tf.Tensor) -
 
 
 def ids_in_range(ids: tf.Tensor, size: int, owner: str) -> tf.Tensor:
-    """`ids`, checked to lie in `[0, size)`, as int32 where that holds them."""
-    if ids.dtype != tf.int32 or size >= 2**31:
+    """`ids`, checked to lie in `[0, size)`, as int32 on a CPU if that holds them."""
+    on_gpu = devices.on_gpu()
+    narrow = size < 2**31 and not on_gpu  # Most GPU kernels for int32 run on the host.
+    if ids.dtype != tf.int32 or not narrow:
         ids = tf.cast(ids, tf.int64)
-    low, high = tf.reduce_min(ids), tf.reduce_max(ids)
+    # `Min` has no GPU kernel for int64.
+    invert = tf.bitwise.invert
+    low = invert(tf.reduce_max(invert(ids))) if on_gpu else tf.reduce_min(ids)
+    high = tf.reduce_max(ids)
     message = f"{owner}: an id is out of range [0, {size}). The smallest and largest ids are"
     ids = require((low >= 0) & (high < size), [message, low, high], ids)
-    return tf.cast(ids, tf.int32) if size < 2**31 else ids
+    return tf.cast(ids, tf.int32) if narrow else ids
 
 
 def same_splits(expected: tf.Tensor, actual: tf.Tensor, what: str) -> tf.Tensor:

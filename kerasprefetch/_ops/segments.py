@@ -2,13 +2,13 @@
 
 import tensorflow as tf
 
-from kerasprefetch._ops import rows
+from kerasprefetch._ops import devices, rows
 
 COMBINERS = ("sum", "mean", "sqrtn", "max", "min", "first", "last")
 
 
 def reduce(values: tf.Tensor, splits: tf.Tensor, combiner: str) -> tf.Tensor:
-    """One result a row. Half precision is summed, and returned, as float32."""
+    """One result per row. Half precision is summed, and returned, as float32."""
     if values.dtype in (tf.float16, tf.bfloat16):
         values = tf.cast(values, tf.float32)
     counts = rows.lengths(splits)
@@ -19,7 +19,7 @@ def reduce(values: tf.Tensor, splits: tf.Tensor, combiner: str) -> tf.Tensor:
         result = tf.scatter_nd(filled, tf.gather(values, picked), shape)
         return tf.ensure_shape(result, [None, *values.shape[1:]])
     op = {"max": tf.math.segment_max, "min": tf.math.segment_min}.get(combiner, tf.math.segment_sum)
-    result = op(values, rows.row_ids(splits))
+    result = op(values, row_ids(splits))
     # The sorted ops are the fast ones, but they leave out the empty rows at the end.
     missing = tf.size(counts) - tf.shape(result)[0]
     result = tf.pad(result, [[0, missing]] + [[0, 0]] * (values.shape.rank - 1))
@@ -27,6 +27,14 @@ def reduce(values: tf.Tensor, splits: tf.Tensor, combiner: str) -> tf.Tensor:
         # What an op leaves in an empty row depends on the device.
         return tf.where(_column(counts, result) > 0, result, tf.zeros((), result.dtype))
     return normalize(result, counts, combiner)
+
+
+def row_ids(splits: tf.Tensor) -> tf.Tensor:
+    """The row of each value, as int64, by ops that can run where the model does."""
+    if not devices.on_gpu():
+        return rows.row_ids(splits)
+    splits = tf.cast(splits, tf.int64)
+    return tf.searchsorted(splits[1:], tf.range(splits[-1]), "right", tf.int64)
 
 
 def normalize(sums: tf.Tensor, totals: tf.Tensor, combiner: str) -> tf.Tensor:

@@ -1,10 +1,11 @@
 """Sparse gradients, and reading and writing just their rows. Rows of `None` mean all of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from kerasprefetch._ops import replicas
+from kerasprefetch._ops import devices, replicas
 
 
 class Divisible(tf.IndexedSlices):
@@ -12,21 +13,31 @@ class Divisible(tf.IndexedSlices):
 
     @classmethod
     def of(cls, gradient: Any) -> Any:
-        if not isinstance(gradient, tf.IndexedSlices):
+        if not isinstance(gradient, tf.IndexedSlices) or isinstance(gradient, cls):
             return gradient
         return cls(gradient.values, gradient.indices, gradient.dense_shape)
 
     def __truediv__(self, divisor: float) -> tf.IndexedSlices:
-        return tf.IndexedSlices(self.values / divisor, self.indices, self.dense_shape)
+        return type(self)(self.values / divisor, self.indices, self.dense_shape)
 
 
-def merge(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+class Distinct(Divisible):
+    """Slices in which no index repeats. Adding two of them up gives ordinary slices."""
+
+
+def unique(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The distinct `ids`, and the position of each id among them."""
+    # int32 positions are a quarter faster on a CPU, but most of their GPU kernels run on the host.
+    return tuple(tf.unique(ids, tf.int64 if devices.on_gpu() else tf.int32))
+
+
+def merge(gradient: tf.IndexedSlices) -> Distinct:
     """`gradient` with the values of a repeated index added up."""
-    if _known_distinct(gradient.indices):
+    if isinstance(gradient, Distinct):
         return gradient
-    indices, places = tf.unique(gradient.indices)
+    indices, places = unique(gradient.indices)
     values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(indices))
-    return tf.IndexedSlices(values, indices, gradient.dense_shape)
+    return Distinct(values, indices, gradient.dense_shape)
 
 
 def split(gradient: tf.Tensor | tf.IndexedSlices) -> tuple[tf.Tensor | None, tf.Tensor]:
@@ -51,10 +62,13 @@ def write(variable: tf.Variable, rows: tf.Tensor | None, values: tf.Tensor) -> t
     return values
 
 
-def _known_distinct(indices: tf.Tensor) -> bool:
-    """Whether the graph shows that `indices` came straight from `tf.unique`, as our tables' do."""
-    if not tf.is_symbolic_tensor(indices):
-        return False
-    while indices.op.type in ("Identity", "Reshape"):
-        indices = indices.op.inputs[0]
-    return indices.op.type == "Unique" and indices.value_index == 0
+def in_one_process() -> bool:
+    """Whether all replicas of the running step belong to this process."""
+    return not isinstance(tf.distribute.get_strategy(), tf.distribute.MultiWorkerMirroredStrategy)
+
+
+def from_all_replicas(columns: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Each of some integer vectors of one length, joined with those of the other replicas."""
+    values = tf.stack([tf.cast(column, tf.int64) for column in columns], axis=1)
+    joined = replicas.join_slices(tf.IndexedSlices(values, tf.zeros_like(values[:, 0]))).values
+    return [tf.cast(joined[:, i], column.dtype) for i, column in enumerate(columns)]

@@ -1,6 +1,7 @@
 """Keras layers for ragged, sparse and masked dense input."""
 
 from kerasprefetch.layers.attention import AttentionPooling
+from kerasprefetch.layers.base import RaggedLayer
 from kerasprefetch.layers.concat import RaggedConcat
 from kerasprefetch.layers.convert import ToDense, ToRagged, ToSparse, Truncate
 from kerasprefetch.layers.embedding import EmbeddingBag, RaggedEmbedding
@@ -23,6 +24,7 @@ __all__ = [
     "RaggedConcat",
     "RaggedEmbedding",
     "RaggedHashing",
+    "RaggedLayer",
     "RaggedPooling",
     "TfIdf",
     "ToDense",

@@ -7,7 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._ops import checks, rows, table
+from kerasprefetch._embedding import pooling, sharing
+from kerasprefetch._embedding.plain import PlainTable
+from kerasprefetch._embedding.table import Table
+from kerasprefetch._ops import checks, rows
 from kerasprefetch.layers import base
 
 
@@ -31,11 +34,13 @@ class TableLayer(base.RaggedLayer):
         self.output_dim = _validation.integer("output_dim", output_dim)
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.shared_with = shared_with
+        self._is_shared = False
         shape = (self.input_dim, self.output_dim)
         if shared_with is not None:
             if not isinstance(shared_with, TableLayer) or shared_with.embeddings.shape != shape:
                 expected = f"a RaggedEmbedding or EmbeddingBag with a table of shape {shape}"
                 raise _validation.bad_argument("shared_with", expected, shared_with)
+            shared_with._owner()._is_shared = True
             if not self.trainable:
                 shared_with.trainable = False
         self._start_from(weights)
@@ -51,9 +56,22 @@ class TableLayer(base.RaggedLayer):
     @property
     def embeddings(self) -> keras.Variable:
         """The table, of shape `[input_dim, output_dim]`."""
+        return self._live_table().variable
+
+    @property
+    def table(self) -> Table:
+        """The table to read in `call`. While an export is traced, it is the export's copy."""
+        return self._live_table().current
+
+    def _owner(self) -> "TableLayer":
+        return self if self.shared_with is None else self.shared_with._owner()
+
+    def _live_table(self) -> PlainTable:
         if not self.built:
             self.build()
-        return self._table if self.shared_with is None else self.shared_with.embeddings
+        if self.shared_with is None:
+            return self._own_table
+        return self.shared_with._live_table()
 
     def build(self, input_shape: Any = None) -> None:
         if self.shared_with is None and not self.built:
@@ -63,6 +81,7 @@ class TableLayer(base.RaggedLayer):
                 initializer=self.embeddings_initializer,
                 autocast=False,  # A cast would read the whole table.
             )
+            self._own_table = PlainTable(self._table, self.name)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
@@ -72,12 +91,18 @@ class TableLayer(base.RaggedLayer):
             **super().get_config(),
             "embeddings_initializer": serialize(self.embeddings_initializer),
             "shared_with": serialize(self.shared_with),
+            **({"table_id": id(self)} if self._is_shared else {}),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TableLayer":
-        shared_with = keras.saving.deserialize_keras_object(config.get("shared_with"))
-        return cls(**{**config, "shared_with": shared_with})
+        config = dict(config)
+        table_id = config.pop("table_id", None)
+        owners = {} if table_id is None else sharing.rebuilt_owners()
+        if table_id not in owners:
+            config["shared_with"] = keras.saving.deserialize_keras_object(config.get("shared_with"))
+            owners[table_id] = cls(**config)
+        return owners[table_id]
 
 
 @base.register
@@ -105,8 +130,9 @@ class RaggedEmbedding(TableLayer):
     def call(self, ids: rows.AnyTensor, mask: tf.Tensor | None = None) -> rows.Rows:
         self.check(ids, "integer ids", ["int"], min_rank=1)
         ids = rows.unpad(ids, mask)
-        flat = checks.ids_in_range(rows.flat_values(ids), self.input_dim, self.title)
-        vectors = table.lookup(self.embeddings.value, tf.reshape(flat, [-1]))
+        flat = self.table.check(rows.flat_values(ids), self.title)
+        found = self.table.find(tf.reshape(flat, [-1]))
+        vectors = tf.gather(found.vectors, found.places)
         if flat.shape.rank > 1:
             vectors = tf.reshape(vectors, [*tf.unstack(tf.shape(flat)), self.output_dim])
         vectors = tf.ensure_shape(vectors, [*flat.shape, self.output_dim])
@@ -187,16 +213,16 @@ class EmbeddingBag(TableLayer):
         if weights is not None:
             weights = rows.make_ragged(rows.unpad(weights, mask), axis)
             weights = checks.same_rows(ids, weights, f"{self.title}: ids and weights").flat_values
+            weights = tf.cast(weights, "float64" if self.dtype == "float64" else "float32")
         bags = rows.innermost(ids)
-        flat = checks.ids_in_range(bags.values, self.input_dim, self.title)
+        flat = self.table.check(bags.values, self.title)
         keep = None
         if training and self.dropout:
             draws = keras.random.uniform(
                 (tf.size(flat),), dtype="float32", seed=self.seed_generator
             )
             keep = draws >= self.dropout
-        variable = self.embeddings.value
-        pooled = table.bag(variable, flat, bags.row_splits, weights, self.combiner, keep)
+        pooled = pooling.bag(self.table.find, flat, bags.row_splits, weights, self.combiner, keep)
         if keep is not None:
             pooled /= 1 - self.dropout
         pooled = tf.ensure_shape(pooled, [bags.shape[0], self.output_dim])

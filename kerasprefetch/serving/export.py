@@ -11,11 +11,10 @@ import tensorflow as tf
 
 from kerasprefetch import _validation, tracing
 from kerasprefetch._compat import graphs as _compat
-from kerasprefetch._ops import table
+from kerasprefetch._embedding import table
 from kerasprefetch.layers.embedding import TableLayer
 from kerasprefetch.serving import endpoints, folders, manifest
 from kerasprefetch.serving import warmup as warmups
-from kerasprefetch.serving.compact import CompactTable
 from kerasprefetch.serving.signatures import Signatures
 
 _DEFAULT, _EXAMPLES = "serving_default", "serving_examples"
@@ -102,8 +101,8 @@ def export(
     def run() -> str:
         endpoint = _main_endpoint(model, preprocess, input_spec)
         layers = [layer for each in (endpoint, *extras.values()) for layer in each.layers]
-        tables = _compact_tables(layers, quantize is not None, prune)
-        with table.read_through(tables):
+        shrink = table.Shrink(quantize is not None, prune)
+        with table.exporting(_tables(layers, shrink), shrink) as _kept_until_written:
             main = Signatures(endpoint, labels, top_k)
             others = {name: Signatures(extra) for name, extra in extras.items()}
         served = [main.dense(_DEFAULT), *filter(None, [main.examples(_EXAMPLES)])]
@@ -165,23 +164,14 @@ def _extra_endpoints(signatures: Any) -> dict[str, endpoints.Endpoint]:
     return {name: endpoints.of_function(function) for name, function in signatures.items()}
 
 
-def _compact_tables(layers: Iterable[Any], quantize: bool, prune: bool) -> dict[int, CompactTable]:
-    if not quantize and not prune:
-        return {}
-    owners = {
-        id(layer.embeddings.value): layer
-        for layer in layers
-        if isinstance(layer, TableLayer) and layer.built
-    }
-    if not owners:
+def _tables(layers: Iterable[Any], shrink: table.Shrink) -> list[table.Table]:
+    tables = [layer.table for layer in layers if isinstance(layer, TableLayer) and layer.built]
+    if not tables and shrink != table.Shrink():
         raise ValueError(
             "`quantize` and `prune` act on the tables of `RaggedEmbedding` and `EmbeddingBag`, "
             "and the model has none."
         )
-    return {
-        key: CompactTable(layer.embeddings.numpy(), layer.name, quantize, prune)
-        for key, layer in owners.items()
-    }
+    return tables
 
 
 def _warm_up(warmup: Any, signature: manifest.Signature, function: Any) -> list[Any]:

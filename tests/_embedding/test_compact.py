@@ -8,9 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kerasprefetch as kp
-from kerasprefetch.serving.compact import CompactTable
+from kerasprefetch._embedding.table import Shrink
 from tests.serving import without_keras
 from tests.serving.models import ragged, ragged_input
+
+
+def compact(table, quantize, prune, name="t"):
+    layer = kp.layers.RaggedEmbedding(*table.shape, weights=table, name=name)
+    return layer.table.for_export(Shrink(quantize, prune)).read
 
 
 def table_with(stored, width=3):
@@ -23,20 +28,20 @@ def table_with(stored, width=3):
 def test_pruning_changes_no_row(stored):
     table = table_with(stored)
     ids = np.arange(len(table), dtype="int32")[::-1]
-    np.testing.assert_array_equal(CompactTable(table, "t", False, True)(ids), table[ids])
+    np.testing.assert_array_equal(compact(table, False, True)(ids), table[ids])
 
 
 @pytest.mark.parametrize("prune", [False, True])
 def test_each_value_is_within_half_a_step_of_its_own_row(prune):
     table = table_with(np.arange(40_000) % 3 > 0)
-    rows = CompactTable(table, "t", True, prune)(np.arange(len(table))).numpy()
+    rows = compact(table, True, prune)(np.arange(len(table))).numpy()
     half_step = np.abs(table).max(axis=1, keepdims=True) / 254
     assert np.all(np.abs(rows - table) <= half_step * 1.001)
 
 
 def test_a_table_that_diverged_is_refused():
     with pytest.raises(ValueError, match='layer "words": its table holds NaN'):
-        CompactTable(np.array([[1, np.nan]], "float32"), "words", True, True)
+        compact(np.array([[1, np.nan]], "float32"), True, True, "words")
 
 
 def size(path):

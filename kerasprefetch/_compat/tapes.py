@@ -1,0 +1,42 @@
+"""Private TensorFlow names that let tables take part in gradients and traces without leaking."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import tensorflow as tf
+
+Gradient = tf.Tensor | tf.IndexedSlices | None
+
+
+def with_gradient(
+    output: tf.Tensor,
+    inputs: Sequence[tf.Tensor],
+    gradient: Callable[[tf.Tensor], Sequence[Gradient]],
+) -> tf.Tensor:
+    """`output`, for which a running `GradientTape` calls `gradient` to get those of `inputs`.
+
+    `tf.custom_gradient` would put `gradient` in a global registry, which keeps its graph and every
+    table in it alive for good. Here only the tape holds it. A tape outside of the `tf.function`
+    that is being traced differentiates the ops behind `output`, so they must give the same answer.
+    """
+    from tensorflow.python.eager import record
+
+    if not record.could_possibly_record():
+        return output
+    output = tf.identity(output)
+    record.record_operation(
+        "WithGradient", [output], list(inputs), lambda dy: list(gradient(tf.convert_to_tensor(dy)))
+    )
+    return output
+
+
+@contextlib.contextmanager
+def fresh_traces() -> Iterator[None]:
+    """Gives each `tf.function` that this thread calls a trace that no later call will use."""
+    from tensorflow.python.saved_model import save_context
+
+    options = tf.saved_model.SaveOptions()
+    # The policy is a part of the key under which a `tf.function` keeps a trace.
+    options.experimental_variable_policy = object()
+    with save_context.save_context(options):
+        yield

@@ -1,0 +1,1 @@
+"""The embedding table: lookup, pooling, and its plain, dynamic, sharded and compact forms."""
