@@ -40,7 +40,7 @@ class TableLayer(base.RaggedLayer):
             if not isinstance(shared_with, TableLayer) or shared_with.embeddings.shape != shape:
                 expected = f"a RaggedEmbedding or EmbeddingBag with a table of shape {shape}"
                 raise _validation.bad_argument("shared_with", expected, shared_with)
-            shared_with._owner()._is_shared = True
+            shared_with.share()
             if not self.trainable:
                 shared_with.trainable = False
         self._start_from(weights)
@@ -63,8 +63,9 @@ class TableLayer(base.RaggedLayer):
         """The table to read in `call`. While an export is traced, it is the export's copy."""
         return self._live_table().current
 
-    def _owner(self) -> "TableLayer":
-        return self if self.shared_with is None else self.shared_with._owner()
+    def share(self) -> None:
+        """Notes that another layer holds this one, so that a clone of both has one table."""
+        self._is_shared = True
 
     def _live_table(self) -> PlainTable:
         if not self.built:
