@@ -1,21 +1,24 @@
 """Strings to tokens."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation
+from kerasprefetch._ops import offsets as locating
 from kerasprefetch._ops import rows, text
 from kerasprefetch.layers import base
 
 
 @base.register
 class Tokenize(base.Preprocessing):
-    """Splits each string into tokens, which adds a ragged axis.
+    r"""Splits each string into tokens, which adds a ragged axis.
 
     Texts `[batch]` or `[batch, 1]` give `[batch, (tokens)]`, and one text gives a vector. Tokens
-    end at Unicode spaces and control characters. Bytes that are not UTF-8 read as U+FFFD.
+    end at Unicode spaces and control characters. Bytes that are not UTF-8 read as U+FFFD. The
+    tokens do not depend on the process's locale.
 
     Args:
         lowercase: Whether to lower the case, in every script.
@@ -26,13 +29,26 @@ class Tokenize(base.Preprocessing):
         characters: Make each code point a token, spaces included.
         split_unspaced: Make a token of each character of the scripts that are written without
             spaces: Han, Hiragana, Katakana, Thai, Lao, Khmer and Myanmar.
+        offsets: Return `(tokens, starts, ends)`. The int64 offsets count code points of the text
+            as given, so in Python a token comes from `text[start:end]`.
+        pattern: A regular expression in RE2 syntax, or a list of them. Each match stays one token,
+            and the other rules apply to the rest. It is matched before the case is lowered, with
+            every space but tab, line feed and carriage return read as `" "`. In RE2, `\w` and
+            `\d` are ASCII only; `\pL` and `\pN` cover every script. Not for `separator`.
         version: The version of these rules, on which a trained table depends.
 
     >>> kp.layers.Tokenize()(tf.constant(["A newt?", ""])).to_list()
     [[b'a', b'newt', b'?'], []]
+    >>> text = tf.constant("Hi @Ada!")
+    >>> tokens, starts, ends = kp.layers.Tokenize(offsets=True, pattern=r"@\w+")(text)
+    >>> tokens.numpy().tolist(), starts.numpy().tolist(), ends.numpy().tolist()
+    ([b'hi', b'@ada', b'!'], [0, 3, 7], [2, 7, 8])
     """
 
-    arguments = ("lowercase", "punctuation", "separator", "characters", "split_unspaced", "version")
+    arguments = (
+        *("lowercase", "punctuation", "separator", "characters", "split_unspaced"),
+        *("offsets", "pattern", "version"),
+    )
 
     def __init__(
         self,
@@ -42,6 +58,8 @@ class Tokenize(base.Preprocessing):
         separator: str | None = None,
         characters: bool = False,
         split_unspaced: bool = False,
+        offsets: bool = False,
+        pattern: str | Sequence[str] | None = None,
         version: int = 1,
         **kwargs: Any,
     ) -> None:
@@ -53,6 +71,8 @@ class Tokenize(base.Preprocessing):
                 "Give at most one of `separator`, `characters` and `split_unspaced`. "
                 f"Received: {separator=}, {characters=}, {split_unspaced=}"
             )
+        if separator and pattern is not None:
+            raise _validation.bad_argument("pattern", "None when `separator` is given", pattern)
         self.lowercase = _validation.one_of("lowercase", lowercase, (True, False))
         self.punctuation = _validation.one_of(
             "punctuation", punctuation, ("split", "strip", "keep")
@@ -60,27 +80,67 @@ class Tokenize(base.Preprocessing):
         self.separator = separator
         self.characters = characters
         self.split_unspaced = split_unspaced
+        self.offsets = _validation.one_of("offsets", offsets, (True, False))
+        self.pattern = None if pattern is None else _checked_pattern(pattern)
         self.version = base.format_version("version", version, text.VERSION)
 
-    def compute_output_spec(self, texts: Any, mask: Any = None) -> keras.KerasTensor:
+    def compute_output_spec(self, texts: Any, mask: Any = None) -> Any:
         self.check(texts, "strings", ["string"])
         shape = base.unpadded_shape(texts, mask)
-        return base.symbolic((*(shape[:1] if shape[1:] == (1,) else shape), None), "string")
+        shape = (*(shape[:1] if shape[1:] == (1,) else shape), None)
+        if self.offsets:
+            return tuple(base.symbolic(shape, dtype) for dtype in ("string", "int64", "int64"))
+        return base.symbolic(shape, "string")
 
-    def call(self, texts: rows.AnyTensor, mask: tf.Tensor | None = None) -> rows.Rows:
+    def call(self, texts: rows.AnyTensor, mask: tf.Tensor | None = None) -> Any:
         self.check(texts, "strings", ["string"])
         texts = rows.unpad(texts, mask)
         if texts.shape.rank == 0:
-            return self._split(texts[None]).values
-        if texts.shape[1:] == [1]:
-            texts = texts[:, 0]
-        elif texts.shape.rank > 1:
-            texts = rows.make_ragged(texts, texts.shape.rank - 1)
-        return rows.with_flat_values(texts, self._split(rows.flat_values(texts)))
+            results = [part.values for part in self._split(texts[None])]
+        else:
+            if texts.shape[1:] == [1]:
+                texts = texts[:, 0]
+            elif texts.shape.rank > 1:
+                texts = rows.make_ragged(texts, texts.shape.rank - 1)
+            parts = self._split(rows.flat_values(texts))
+            results = [rows.with_flat_values(texts, part) for part in parts]
+        return tuple(results) if self.offsets else results[0]
 
-    def _split(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def _split(self, texts: tf.Tensor) -> Sequence[tf.RaggedTensor]:
+        """The tokens, followed by their starts and ends if those were asked for."""
+        rules = (self.lowercase, self.punctuation)
+        if self.separator and self.offsets:
+            return locating.fields(texts, self.separator, *rules)
         if self.separator:
-            return text.fields(texts, self.separator, self.lowercase, self.punctuation)
+            return [text.fields(texts, self.separator, *rules)]
+        if self.offsets or self.pattern:
+            return locating.tokens(
+                texts,
+                *rules,
+                characters=self.characters,
+                unspaced=self.split_unspaced,
+                pattern=self.pattern,
+            )
         if self.characters:
-            return text.characters(texts, self.lowercase, self.punctuation)
-        return text.words(texts, self.lowercase, self.punctuation, self.split_unspaced)
+            return [text.characters(texts, *rules)]
+        return [text.words(texts, *rules, self.split_unspaced)]
+
+
+def _checked_pattern(pattern: str | Sequence[str]) -> str:
+    """One regular expression, which RE2 has accepted."""
+    parts = pattern if isinstance(pattern, list | tuple) else [pattern]
+    if not parts or not all(isinstance(part, str) and part for part in parts):
+        expected = "a regular expression as a string, or a list of them"
+        raise _validation.bad_argument("pattern", expected, pattern)
+    for part in parts:
+        try:
+            with tf.init_scope():
+                tf.strings.regex_full_match("", part)
+        except tf.errors.InvalidArgumentError as error:
+            reason = error.message.rpartition("error: ")[2].partition(" [Op:")[0]
+            expected = (
+                f"valid in RE2 ({reason}). RE2 has no look-around and no back-references, and "
+                r"writes a code point as \x{200D}"
+            )
+            raise _validation.bad_argument("pattern", expected, part) from None
+    return parts[0] if len(parts) == 1 else "|".join(f"(?:{part})" for part in parts)
