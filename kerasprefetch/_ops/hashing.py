@@ -1,4 +1,4 @@
-"""Tokens and their n-grams to ids. These functions are a stored format."""
+"""Tokens, their n-grams and their crosses to ids. These functions are a stored format."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ import tensorflow as tf
 from kerasprefetch._ops import rows
 
 VERSION = 1
+CROSS_VERSION = 1
 MAX_NGRAM_BINS = 2**32
 
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -30,7 +31,7 @@ def ngram_ids(
     char_widths: Sequence[int],
     mark_ends: bool,
 ) -> tf.RaggedTensor:
-    """The ids of each row's token n-grams, a width at a time, then of each token's sub-words."""
+    """The ids of each row's token n-grams, width by width, then of each token's sub-words."""
     parts = []
     if widths:
         bits, splits = _scramble(tokens.values), tokens.row_splits
@@ -43,6 +44,27 @@ def ngram_ids(
     return rows.concat(parts) if len(parts) > 1 else parts[0]
 
 
+def cross_ids(
+    features: Sequence[tf.RaggedTensor], num_bins: int, filled: tf.Tensor
+) -> tf.RaggedTensor:
+    """The id of each combination of one value per feature. The last feature varies fastest.
+
+    `filled` marks the rows in which every feature has a value. Other rows cost nothing, however
+    many values their other features have.
+    """
+    row = tf.where(filled)[:, 0]
+    hashes = tf.zeros_like(row, tf.uint64)
+    for feature in features:
+        splits = tf.cast(feature.row_splits, tf.int64)
+        fans, places = rows.ranges(tf.gather(splits, row), tf.gather(splits, row + 1))
+        parents = rows.row_ids(fans)
+        bits = tf.gather(_scramble(feature.values), places)
+        row, hashes = tf.gather(row, parents), _splitmix(tf.gather(hashes, parents) + bits)
+    ids = tf.bitcast(tf.bitwise.right_shift(hashes, 1), tf.int64) % num_bins
+    firsts = tf.range(tf.size(filled, tf.int64) + 1)
+    return rows.from_splits(ids, tf.searchsorted(row, firsts, out_type=tf.int64))
+
+
 def _u64(value: int) -> tf.Tensor:
     return tf.constant(value, tf.uint64)
 
@@ -51,7 +73,11 @@ def _scramble(tokens: tf.Tensor) -> tf.Tensor:
     """Well-spread bits for each token: FarmHash for strings, SplitMix64 for integers."""
     if tokens.dtype == tf.string:
         return tf.bitcast(tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1), tf.uint64)
-    bits = tf.bitcast(tf.cast(tokens, tf.int64), tf.uint64) + _u64(_GOLDEN)
+    return _splitmix(tf.bitcast(tf.cast(tokens, tf.int64), tf.uint64))
+
+
+def _splitmix(bits: tf.Tensor) -> tf.Tensor:
+    bits += _u64(_GOLDEN)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * _u64(factor)
     return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, 31))

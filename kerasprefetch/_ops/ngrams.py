@@ -13,8 +13,8 @@ def ngrams(
     separator: str,
     markers: Sequence[str] | None = None,
 ) -> tf.RaggedTensor:
-    """The n-grams of each row, a width at a time, with a marker at both ends of a row if given."""
-    # The op makes n-grams of the markers round an empty row, unless the whole batch is empty.
+    """The n-grams of each row, width by width, with a marker at both ends of a row if given."""
+    # The op makes n-grams of the markers around an empty row, unless the whole batch is empty.
     # Equal splits are the empty rows, so it never sees them.
     filled, places = tf.unique(tokens.row_splits)
     left, right = markers or ("", "")

@@ -115,6 +115,35 @@ def truncate(x: tf.RaggedTensor, axis: int, length: tf.Tensor | int, keep: str) 
     return rows.from_splits(tf.gather(x.values, positions), tf.cast(splits, starts.dtype))
 
 
+def cut_to(x: tf.RaggedTensor, nested_splits: Sequence[tf.Tensor], owner: str) -> tf.RaggedTensor:
+    """The start of each row of `x`, of any ragged rank, with the lengths of `nested_splits`."""
+    splits = tf.cast(nested_splits[0], x.row_splits.dtype)
+    wanted = tf.cast(rows.lengths(splits), tf.int64)
+    available = tf.cast(x.row_lengths(), tf.int64)
+    sizes = [tf.size(available), tf.size(wanted)]
+    message = [f"{owner}: the numbers of rows differ:", *sizes]
+    wanted = checks.require(sizes[0] == sizes[1], message, wanted)
+    message = [f"{owner}: rows of lengths", available, "cannot be cut to the lengths", wanted]
+    wanted = checks.require((wanted >= 0) & (wanted <= available), message, wanted)
+    values = truncate(x, 1, wanted, "head").values
+    if nested_splits[1:]:
+        values = cut_to(values, nested_splits[1:], owner)
+    return rows.from_splits(values, splits)
+
+
+def drop_masked(x: tf.RaggedTensor | tf.SparseTensor, mask: rows.Rows) -> rows.AnyTensor:
+    """`x`, of any ragged rank, without the items that a ragged or a padded mask hides."""
+    mask = tf.cast(mask, tf.bool)
+    mask = mask.to_tensor() if isinstance(mask, tf.RaggedTensor) else mask
+    if isinstance(x, tf.SparseTensor):
+        kept = tf.sparse.retain(x, tf.gather_nd(mask, x.indices[:, : mask.shape.rank]))
+        kept.set_shape(x.shape)
+        return kept
+    splits = rows.make_ragged(x, mask.shape.rank - 1).nested_row_splits[: mask.shape.rank - 1]
+    keep = cut_to(rows.make_ragged(mask, len(splits)), splits, "The mask of a ragged tensor")
+    return tf.ragged.boolean_mask(x, keep)
+
+
 def strip(x: tf.RaggedTensor, value: tf.Tensor) -> tf.RaggedTensor:
     """Each row without the items at its end that are `value` throughout."""
     real = tf.reduce_any(tf.not_equal(x.values, value), list(range(1, x.values.shape.rank)))

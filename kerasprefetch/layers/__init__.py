@@ -4,10 +4,12 @@ from kerasprefetch.layers.attention import AttentionPooling
 from kerasprefetch.layers.base import RaggedLayer
 from kerasprefetch.layers.concat import RaggedConcat
 from kerasprefetch.layers.convert import ToDense, ToRagged, ToSparse, Truncate
+from kerasprefetch.layers.cross import RaggedCross
 from kerasprefetch.layers.embedding import EmbeddingBag, RaggedEmbedding
 from kerasprefetch.layers.hashing import NGramHashing, RaggedHashing
 from kerasprefetch.layers.ngrams import Bigrams, CharNGrams, NGrams
 from kerasprefetch.layers.pooling import RaggedPooling
+from kerasprefetch.layers.position import PositionEmbedding
 from kerasprefetch.layers.tfidf import TfIdf
 from kerasprefetch.layers.tokenize import Tokenize
 from kerasprefetch.layers.wrappers import MapValues, Padded
@@ -21,7 +23,9 @@ __all__ = [
     "NGramHashing",
     "NGrams",
     "Padded",
+    "PositionEmbedding",
     "RaggedConcat",
+    "RaggedCross",
     "RaggedEmbedding",
     "RaggedHashing",
     "RaggedLayer",

@@ -30,6 +30,7 @@ class RaggedHashing(base.Preprocessing):
     [[564, 205], []]
     """
 
+    stageable = True
     arguments = ("num_bins", "salt", "num_hashes", "version")
 
     def __init__(
@@ -72,7 +73,7 @@ class NGramHashing(base.Preprocessing):
 
     It mixes the tokens' hashes and builds no n-gram string, so its ids differ from those of
     `NGrams` and `RaggedHashing`. Order matters, and no n-gram crosses rows. A row holds its
-    n-grams a width at a time, and then the sub-words of each token.
+    n-grams of one width after another, and then the sub-words of each token.
 
     Args:
         num_bins: How many ids there are, at most 2**32.
@@ -90,6 +91,7 @@ class NGramHashing(base.Preprocessing):
     [5, 1]
     """
 
+    stageable = True
     arguments = ("num_bins", "widths", "char_widths", "distinct", "mark_ends", "version")
 
     def __init__(

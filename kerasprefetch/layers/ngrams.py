@@ -13,7 +13,7 @@ from kerasprefetch.layers import base
 
 @base.register
 class NGrams(base.Preprocessing):
-    """Joins neighbouring tokens along the last axis, within each row, a width at a time.
+    """Joins neighbouring tokens along the last axis, within each row, one width after another.
 
     Tokens that hold the separator can give equal strings: `"a+b", "c"` and `"a", "b+c"`.
     `NGramHashing` keeps those apart, and is much faster when ids are all that you need.
@@ -28,6 +28,7 @@ class NGrams(base.Preprocessing):
     [[b'a', b'b', b'c', b'a+b', b'b+c'], []]
     """
 
+    stageable = True
     arguments: tuple[str, ...] = ("widths", "separator", "marker")
 
     def __init__(
@@ -85,6 +86,7 @@ class CharNGrams(base.Preprocessing):
     [[[b'new', b'ewt'], []]]
     """
 
+    stageable = True
     arguments = ("widths", "markers")
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch._ops import padding, recurrent, rows
+from kerasprefetch._ops import devices, padding, recurrent, rows
 
 
 def run(layer: keras.Layer, x: tf.RaggedTensor, training: Any, options: dict[str, Any]) -> Any:
@@ -38,13 +38,13 @@ def run(layer: keras.Layer, x: tf.RaggedTensor, training: Any, options: dict[str
 def _can_fuse(layer: keras.Layer, training: Any) -> bool:
     return (
         type(layer) is keras.layers.LSTM
-        and layer.use_cudnn == "auto"
+        and (layer.use_cudnn == "auto" or devices.exporting())
         and layer.compute_dtype == "float32"
         and layer.activation is keras.activations.tanh
         and layer.recurrent_activation is keras.activations.sigmoid
         and layer.activity_regularizer is None
         and not (training and layer.recurrent_dropout)
-        and not tf.config.get_visible_devices("GPU")  # There Keras has cuDNN.
+        and not devices.on_gpu()  # There Keras has cuDNN.
     )
 
 

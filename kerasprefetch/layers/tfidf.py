@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._ops import checks, rows, segments
-from kerasprefetch.layers import base, convert
+from kerasprefetch.layers import base, calling
 
 
 @base.register
@@ -81,8 +81,7 @@ class TfIdf(base.RaggedLayer):
         """How many rows a batch has, and the distinct ids of each."""
         ids: Any = parts[0] if len(parts) == 1 else parts
         self.check(ids, "integer ids", ["int"], min_rank=1)
-        # As a layer, this sees the Keras mask.
-        ids = convert.ToRagged()(ids[None] if len(ids.shape) == 1 else ids)
+        ids = calling.to_ragged(ids[None] if len(ids.shape) == 1 else ids, even_dense=True)
         bags = self._bags(rows.make_ragged(ids, ids.shape.rank - 1))
         return bags.nrows(), rows.distinct(bags).values
 

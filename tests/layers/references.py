@@ -1,5 +1,6 @@
 """Plain-Python answers for the text and table layers."""
 
+import itertools
 import unicodedata
 
 import numpy as np
@@ -60,6 +61,16 @@ def ngram_ids(row, num_bins, widths=(1, 2), char_widths=(), mark_ends=False):
         for item in gram:
             x = (x + item) * GOLDEN & MASK
         ids.append((x >> 32) * num_bins >> 32)
+    return ids
+
+
+def cross_ids(features, num_bins):
+    ids = []
+    for combination in itertools.product(*features):
+        x = 0
+        for value in combination:
+            x = scramble(x + scramble(value))
+        ids.append((x >> 1) % num_bins)
     return ids
 
 

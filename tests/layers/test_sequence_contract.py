@@ -60,6 +60,23 @@ def same(_, row):
     return row
 
 
+@keras.saving.register_keras_serializable(package="tests")
+class Shifted(kp.layers.RaggedLayer):
+    """Has an argument and an inner layer, and no method but `call`."""
+
+    def __init__(self, factor, **kwargs):
+        super().__init__(**kwargs)
+        self.factor, self.dense = factor, keras.layers.Dense(2, dtype=self.dtype_policy)
+
+    def call(self, x):
+        lengths = tf.cast(tf.gather(x.row_lengths(), x.value_rowids()), self.compute_dtype)
+        return x.with_values(self.dense(x.values) + self.factor * lengths[:, None])
+
+
+def shifted(layer, row):
+    return row @ layer.get_weights()[0] + 2 * len(row) if row else []
+
+
 CASES = [
     on_vectors("Dense", wrapping(kp.layers.MapValues, keras.layers.Dense, 3), alone),
     Case("lookup", lookup, WORDS, "string", lambda _, row: ["?ab".index(word) for word in row]),
@@ -72,6 +89,12 @@ CASES = [
         lambda layer, row: alone(layer, row) if row else [0.0, 0.0],
     ),
     on_vectors("AttentionPooling", kp.layers.AttentionPooling, attention),
+    on_vectors(
+        "PositionEmbedding",
+        with_arguments(kp.layers.PositionEmbedding, 3),
+        lambda layer, row: row + layer.get_weights()[0][: len(row)] if row else [],
+    ),
+    on_vectors("a user's layer", with_arguments(Shifted, 2.0), shifted),
     Case("TfIdf", tfidf, IDS, "int64", idf),
     Case("head", with_arguments(kp.layers.Truncate, 2), IDS, "int32", lambda _, row: row[:2]),
     Case(
