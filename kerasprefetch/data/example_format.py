@@ -90,6 +90,7 @@ def parse(
     origins: tf.Tensor | None = None,
     validate: bool = True,
     feature_lists: Collection[str] = (),
+    defaults: Mapping[str, Any] | None = None,
 ) -> Any:
     """A vector of records as one batch, in which variable axes are ragged. Stock ops only.
 
@@ -99,6 +100,7 @@ def parse(
         origins: What an error calls each record. By default, its position in `records`.
         validate: Whether to check lengths and ranges, which records written from `spec` can skip.
         feature_lists: The parts that are feature lists of a `tf.SequenceExample`.
+        defaults: For parts of a fixed shape, by name, what a record without the feature holds.
     """
     if origins is None:
         origins = "record " + tf.strings.as_string(tf.range(tf.size(records)))
@@ -115,7 +117,11 @@ def parse(
                 )
             features.pop(_lengths_key(name, 1), None)
         elif _is_fixed(part) and part.shape.num_elements():
-            features[name] = tf.io.FixedLenFeature(part.shape, features[name].dtype)
+            stored, default = features[name].dtype, (defaults or {}).get(name)
+            if default is not None:
+                convert = tf.bitcast if part.dtype in _KEPT_AS_BITS else tf.cast
+                default = convert(tf.constant(default, part.dtype), stored)
+            features[name] = tf.io.FixedLenFeature(part.shape, stored, default)
     parsed = parse_features(records, features, origins, feature_lists)
     batch = [
         None if nests.is_none(part) else _Decoder(name, part, origins, validate).decode(parsed)
@@ -131,10 +137,36 @@ def well_formed(records: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
     message unless it is UTF-8. That of `tf.SequenceExample` reads the same framing and names the
     record. Asked for a feature that none has, it skips all values.
     """
+    records = _keys_first(records)
     absent = {"kerasprefetch/absent": tf.io.FixedLenFeature([], tf.string, "")}
     context, _, _ = tf.io.parse_sequence_example(records, absent, example_names=origins)
     # An op whose outputs go unused would be optimized away, even as a control dependency.
     return records + context["kerasprefetch/absent"]
+
+
+def _keys_first(records: tf.Tensor) -> tf.Tensor:
+    """`records`, with each map entry's key before its value, as the sequence parser demands."""
+    data = tf.io.decode_raw(tf.strings.reduce_join(records), tf.uint8)
+    # Without the bytes that have the top bit set, every length is one byte long.
+    places = tf.where(data < 0x80)[:, 0]
+    data = tf.gather(data, places)
+    # An entry starts (0x0A, length), at once its value does (0x12, length), and a list follows.
+    found = tf.where(tf.equal(data[:-4], 0x0A) & tf.equal(data[2:-2], 0x12))[:, 0]
+    is_list = tf.equal(tf.gather(data, found + 4)[:, None], [0x0A, 0x12, 0x1A])
+    starts = tf.gather(places, found[tf.reduce_any(is_list, axis=1)])
+    ends = tf.cumsum(tf.cast(tf.strings.length(records), tf.int64))
+    suspects = tf.unique(tf.searchsorted(ends, starts, "right")).y
+
+    def rewrite() -> tf.Tensor:
+        # Protobuf's own parser takes any order, but is slow and does not name a damaged record.
+        message, fields = "tensorflow.SequenceExample", ["context", "feature_lists"]
+        sizes, values = tf.io.decode_proto(
+            tf.gather(records, suspects), message, fields, [tf.string] * 2, sanitize=True
+        )
+        ordered = tf.io.encode_proto(sizes, values, fields, message)
+        return tf.tensor_scatter_nd_update(records, suspects[:, None], ordered)
+
+    return tf.ensure_shape(tf.cond(tf.size(suspects) > 0, rewrite, lambda: records), records.shape)
 
 
 def parse_features(

@@ -1,10 +1,11 @@
 """What is exported, as one function with named inputs: a model, or a traced function."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,11 +13,12 @@ import tensorflow as tf
 
 from kerasprefetch import _validation, specs, tracing
 from kerasprefetch._compat import training as _compat
-from kerasprefetch._values import nests
+from kerasprefetch._values import lists, nests
 from kerasprefetch.serving.fields import Field
 
 _TEXT = tf.TensorSpec([None], tf.string, "text")
 _MAX_GUESSED_INPUTS = 3
+_MAX_SEARCHED = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,16 +101,32 @@ def _layers_in(*objects: Any) -> list[Any]:
 
 
 def _layers_used_by(fn: Any) -> list[Any]:
-    """The layers that `fn` is, is a method of, or refers to by name."""
-    if isinstance(fn, tracing.Traced):
-        fn = fn.python_function
-    try:
-        scope = inspect.getclosurevars(fn)
-    except (TypeError, ValueError):
-        return _layers_in(fn)
-    return _layers_in(
-        getattr(fn, "__self__", None), *scope.nonlocals.values(), *scope.globals.values()
-    )
+    """The layers that `fn` is, is a method of, or reaches through names and containers."""
+    reached, seen = [fn], {id(fn)}
+    for item in itertools.islice(reached, _MAX_SEARCHED):
+        for part in _referred_to(item):
+            if id(part) not in seen and not lists.is_scalar(part):
+                seen.add(id(part))
+                reached.append(part)
+    return _layers_in(*reached)
+
+
+def _referred_to(item: Any) -> Iterable[Any]:
+    if isinstance(item, Mapping | list | tuple):
+        return itertools.islice(item.values() if isinstance(item, Mapping) else item, _MAX_SEARCHED)
+    if isinstance(item, functools.partial):
+        return item.func, item.args, item.keywords
+    if inspect.ismethod(item):
+        return item.__self__, item.__func__
+    if inspect.isfunction(item):
+        try:
+            scope = inspect.getclosurevars(item)
+        except ValueError:
+            return ()
+        return *scope.nonlocals.values(), *scope.globals.values(), item.__defaults__
+    if isinstance(item, tracing.Traced):
+        return (item.python_function,)
+    return ()
 
 
 def of_function(traced: tracing.Traced) -> Endpoint:

@@ -1,39 +1,31 @@
 """`kp.export`: a model or a traced function to a SavedModel."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, Literal
 
 import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation, tracing
-from kerasprefetch._compat import graphs as _compat
 from kerasprefetch._embedding import table
 from kerasprefetch.layers.embedding import TableLayer
-from kerasprefetch.serving import endpoints, folders, manifest
+from kerasprefetch.serving import batching, endpoints, folders, limits, manifest, paths, saved
 from kerasprefetch.serving import warmup as warmups
+from kerasprefetch.serving.interface import Signature
+from kerasprefetch.serving.labels import Ranking
 from kerasprefetch.serving.signatures import Signatures
 
 _DEFAULT, _EXAMPLES = "serving_default", "serving_examples"
 _RESERVED = (_DEFAULT, _EXAMPLES, "serve", "signatures", "graph_debug_info")
 
 
-class _Saved(tf.Module):
-    """Holds the state that graphs use. Saving the Keras object would add the optimizer's."""
+class _NotGiven(int):
+    """A default that can be told from the same number passed by the caller."""
 
-    # Plain attributes, as on a stock export, in the place of `tf.Module`'s properties.
-    variables: Sequence[Any] = ()
-    trainable_variables: Sequence[Any] = ()
-    resources: Sequence[Any] = ()
 
-    def __init__(self, owners: Sequence[Any]) -> None:
-        super().__init__("saved")
-        self.variables = [owner for owner in owners if isinstance(owner, tf.Variable)]
-        self.trainable_variables = [variable for variable in self.variables if variable.trainable]
-        self.resources = [owner for owner in owners if not isinstance(owner, tf.Variable)]
+_TOP_K = _NotGiven(5)
 
 
 def export(
@@ -45,34 +37,50 @@ def export(
     warmup: Any = None,
     quantize: Literal["int8"] | None = None,
     prune: bool = False,
-    top_k: int | None = 5,
+    max_rows: int | None = None,
+    top_k: int | None = _TOP_K,
+    threshold: Any = None,
     preprocess: Any = None,
     input_spec: Any = None,
+    defaults: Any = None,
+    max_empty_rows: int | None = limits.MAX_EMPTY_ROWS,
     signatures: Mapping[str, tracing.Traced] | None = None,
 ) -> str:
-    """Writes a SavedModel that runs without Keras, this package or Python.
+    """Writes a SavedModel that runs on a CPU without Keras, this package or Python.
 
     It offers `tf.saved_model.load(path).serve`, which takes the model's own inputs, and the
     signatures "serving_default" (dense tensors: a ragged `x` is `x_values` and `x_row_lengths`)
-    and "serving_examples" (serialized `tf.Example`s). The folder appears in one step, and a failed
-    export leaves the previous one as it was. Of several workers, only the chief writes; the others
-    return at once.
+    and "serving_examples" (serialized `tf.Example`s). A failed export leaves the previous one as it
+    was. A local folder appears in one step; a mount point or a remote folder is filled file by
+    file. Of several workers, only the chief writes.
 
     Args:
         model: A built Keras model, or what `kp.trace` returns.
-        path: A local folder that is new, empty or a SavedModel; with `version`, their parent.
+        path: A folder that is new, empty or a SavedModel, on any file system that TensorFlow knows.
+            With `version`, the folder that holds the versions.
         version: A number, or "next" for one above the highest there, to write `path/<number>`.
         labels: The name of each class, or for several outputs a dict of such lists. Adds the
             outputs `labels` and `scores`, best first. Scores are the model's: logits stay logits.
+            The default is the model's `class_names`, if it has any. `False` adds no outputs.
         warmup: A batch of inputs, or a list or dataset of at most 1,000 batches, for TensorFlow
             Serving to run before it takes traffic.
-        quantize: "int8" stores the tables of `RaggedEmbedding` and `EmbeddingBag` in 8 bits a
-            value, with a scale a row. The model itself is not changed.
+        quantize: "int8" stores the tables of this package's layers in 8 bits per value, with one
+            scale per row. The model itself is not changed.
         prune: Whether to leave out those tables' rows that are all zeros. They still read as zeros.
-        top_k: How many labels each row gets. `None` gives all.
-        preprocess: A layer, model or function, or a list of them, to run in front of `model`.
-            Unless it declares its inputs or `input_spec` is given, it takes raw `text`.
+        max_rows: How many rows of each of those tables to keep. The others read as zeros. Rows are
+            ranked by their norm, times the root of the optimizer's sum of squared gradients.
+        top_k: The most labels that a row gets. `None` gives all, as does leaving it out when there
+            is a `threshold`.
+        threshold: For a multi-label model, the lowest score that earns a label: one number, one
+            for each class, or a dict of those by output. `labels` and `scores` are then ragged.
+        preprocess: A layer, model or function, or a list of them, to run before `model`. Unless it
+            declares its inputs or `input_spec` is given, it takes raw `text`.
         input_spec: An example batch or its specs, in the place of the declared inputs.
+        defaults: A dict with the value of each input that a `tf.Example`, or a call to
+            `kp.serving.load`'s result, may leave out. A single number serves all numeric inputs of
+            a fixed shape, and a single string all such string inputs.
+        max_empty_rows: How many more rows than values a sparse input may claim in one request, as
+            may a dense one whose rows have no values. `None` sets no limit.
         signatures: Further functions from `kp.trace`, by name. Each becomes a signature, and a
             method of the loaded object. They share the model's weights.
 
@@ -89,36 +97,42 @@ def export(
     >>> sorted(kp.serving.load("models")([[0.5, 1.0, 2.0]]))
     ['labels', 'output', 'scores']
     """
-    base, number = folders.local_path(path), folders.check_version(version)
-    _validation.one_of("quantize", quantize, [None, "int8"])
-    _validation.one_of("prune", prune, [False, True])
-    top_k = _validation.optional_integer("top_k", top_k)
+    base, number = paths.checked(path), folders.check_version(version)
+    shrink = table.Shrink(
+        _validation.one_of("quantize", quantize, [None, "int8"]) is not None,
+        _validation.one_of("prune", prune, [False, True]),
+        _validation.optional_integer("max_rows", max_rows),
+    )
+    ranking = _ranking(model, labels, top_k, threshold)
+    max_empty_rows = _validation.optional_integer("max_empty_rows", max_empty_rows, 0)
     extras = _extra_endpoints(signatures)
     if not _is_chief(model):
-        return str(base / str(number) if isinstance(number, int) else base)
+        return folders.target_of(base, number)
     folders.check_target(base, number)
+    folders.warn_if_not_reloaded(base, number)
 
     def run() -> str:
         endpoint = _main_endpoint(model, preprocess, input_spec)
         layers = [layer for each in (endpoint, *extras.values()) for layer in each.layers]
-        shrink = table.Shrink(quantize is not None, prune)
         with table.exporting(_tables(layers, shrink), shrink) as _kept_until_written:
-            main = Signatures(endpoint, labels, top_k)
-            others = {name: Signatures(extra) for name, extra in extras.items()}
+            main = Signatures(endpoint, max_empty_rows, ranking, defaults)
+            others = {name: Signatures(extra, max_empty_rows) for name, extra in extras.items()}
         served = [main.dense(_DEFAULT), *filter(None, [main.examples(_EXAMPLES)])]
         served += [other.dense(name) for name, other in others.items()]
         batches = [] if warmup is None else _warm_up(warmup, *served[0])
-        root = _root({"serve": main, **others}, layers)
+        root = saved.root_of({"serve": main, **others}, layers)
 
-        def write(folder: Path) -> None:
+        def write(folder: paths.Folder) -> None:
             options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
             functions = {signature.name: function for signature, function in served}
-            tf.saved_model.save(root, str(folder), functions, options)
-            manifest.write(folder, [signature for signature, _ in served])
+            tf.saved_model.save(root, os.fspath(folder), functions, options)
+            described = [signature for signature, _ in served]
+            batching.forbid(folder, described)
             if batches:
                 warmups.write(folder, _DEFAULT, batches)
+            manifest.write(folder, described)
 
-        return str(folders.publish(base, number, write))
+        return os.fspath(folders.publish(base, number, write))
 
     if not tf.distribute.has_strategy():
         return run()
@@ -126,6 +140,15 @@ def export(
     # would wait for workers that have already returned.
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(run).result()
+
+
+def _ranking(model: Any, labels: Any, top_k: int | None, threshold: Any) -> Ranking:
+    if labels is None:
+        labels = getattr(model, "class_names", None)
+    if top_k is _TOP_K and threshold is not None:
+        top_k = None
+    top_k = _validation.optional_integer("top_k", top_k)
+    return Ranking(None if labels is False else labels, top_k, threshold)
 
 
 def _is_chief(model: Any) -> bool:
@@ -156,7 +179,7 @@ def _extra_endpoints(signatures: Any) -> dict[str, endpoints.Endpoint]:
         raise _validation.bad_argument("signatures", "a dict of `kp.trace` results", signatures)
     for name in signatures:
         plain = isinstance(name, str) and name.isascii() and name.isidentifier() and name[0] != "_"
-        if not plain or name in _RESERVED or hasattr(_Saved, name):
+        if not plain or name in _RESERVED or hasattr(saved.Saved, name):
             raise ValueError(
                 "A name in `signatures` must be an identifier that the export does not use "
                 f"already. Received: {name!r}"
@@ -168,13 +191,13 @@ def _tables(layers: Iterable[Any], shrink: table.Shrink) -> list[table.Table]:
     tables = [layer.table for layer in layers if isinstance(layer, TableLayer) and layer.built]
     if not tables and shrink != table.Shrink():
         raise ValueError(
-            "`quantize` and `prune` act on the tables of `RaggedEmbedding` and `EmbeddingBag`, "
-            "and the model has none."
+            "`quantize`, `prune` and `max_rows` act on the tables of layers such as "
+            "`RaggedEmbedding` and `EmbeddingBag`, and the model has none."
         )
     return tables
 
 
-def _warm_up(warmup: Any, signature: manifest.Signature, function: Any) -> list[Any]:
+def _warm_up(warmup: Any, signature: Signature, function: Any) -> list[Any]:
     """The warm-up requests, each run once: one that fails would keep a server from loading."""
     batches = warmups.encode(warmup, signature)
     for index, arrays in enumerate(batches):
@@ -183,20 +206,3 @@ def _warm_up(warmup: Any, signature: manifest.Signature, function: Any) -> list[
         except tf.errors.OpError as error:
             raise ValueError(f"The model refuses `warmup` batch {index}: {error.message}") from None
     return batches
-
-
-def _root(methods: Mapping[str, Signatures], layers: Iterable[Any]) -> _Saved:
-    """An object with `methods`, and with just the state that their graphs use."""
-    captured = [tensor for method in methods.values() for tensor in method.core.captured_inputs]
-    owners = [owner for owner in map(_compat.owner_of, captured) if owner is not None]
-    attributes = [value for layer in layers for value in vars(layer).values()]
-    owners += [value for value in attributes if isinstance(value, tf.saved_model.Asset)]
-    owners = list({id(owner): owner for owner in owners}.values())
-    root = _Saved(owners)
-    for name, method in methods.items():
-        # A loaded function refers to variables weakly, so `tf.saved_model.load(path).serve(x)`
-        # would fail whenever the collector ran during the call. A callable object holds them.
-        holder = _Saved(owners)
-        holder.__call__ = method.native()
-        setattr(root, name, holder)
-    return root

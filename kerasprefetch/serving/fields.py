@@ -150,7 +150,7 @@ class Field:
         if self.is_sparse and isinstance(value, Mapping) and set(value) == set(_SPARSE_PARTS):
             parts = zip(self.tensor_specs().items(), _SPARSE_PARTS, strict=True)
             return {key: Field(key, s).to_arrays(value[part])[key] for (key, s), part in parts}
-        if self.is_sparse or tf.is_tensor(value) or _is_numeric_array(value):
+        if self.is_sparse or tf.is_tensor(value) or is_numeric_array(value):
             tensors = self.split(convert.conform(value, self.spec, self.name))
             return {key: as_array(tensor) for key, tensor in tensors.items()}
         # Straight to NumPy: building a RaggedTensor would double the latency of a small request.
@@ -200,7 +200,7 @@ def _checked_shape(tensor: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
         return tf.ensure_shape(tensor, spec.shape)
 
 
-def _is_numeric_array(value: Any) -> bool:
+def is_numeric_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 

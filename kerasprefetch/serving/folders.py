@@ -1,5 +1,6 @@
-"""Puts a finished export in its place in one step, so that no reader sees half of it."""
+"""Puts a finished export in its place: in one step, wherever the file system allows it."""
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -7,33 +8,25 @@ import re
 import shutil
 import sys
 import uuid
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+import tensorflow as tf
+
 from kerasprefetch import _validation
+from kerasprefetch.serving import in_place, paths
+from kerasprefetch.serving.paths import Folder
 
 Version = int | Literal["next"] | None
 
-_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
-_PARTS = {*_GRAPHS, "assets", "assets.extra", "debug", "variables"}
-_PARTS |= {"fingerprint.pb", "keras_metadata.pb"}
 _OCCUPIED = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
+_IMMOVABLE = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-
-def local_path(path: str | os.PathLike[str]) -> Path:
-    """`path` as a `Path`. A bucket cannot rename a folder in one step."""
-    text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
-    if not text or re.match(r"\w+://", text):
-        raise _validation.bad_argument("path", "a folder on a local file system", path)
-    return Path(text)
-
-
-def versions(base: Path) -> dict[int, Path]:
-    """The entries of `base` that TensorFlow Serving takes for versions."""
-    entries = base.iterdir() if base.is_dir() else ()
-    return {int(entry.name): entry for entry in entries if re.fullmatch("[0-9]+", entry.name)}
+_DRAFT = re.compile(r"\..*\.[0-9a-f]{32}\.tmp")
+# A folder that holds only drafts, or what a new file system starts with, counts as empty.
+_NOT_CONTENT = re.compile(rf"{_DRAFT.pattern}|lost\+found")
 
 
 def check_version(version: Version) -> Version:
@@ -45,50 +38,124 @@ def check_version(version: Version) -> Version:
     return int(version)
 
 
-def _is_saved_model(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _GRAPHS)
+def target_of(path: Folder, version: Version) -> str:
+    """The folder of the export. For "next", whose number is not known yet, its parent."""
+    return paths.join(path, str(version)) if isinstance(version, int) else os.fspath(path)
 
 
-def check_target(path: Path, version: Version) -> None:
+def holds_export(folder: Folder) -> bool:
+    """Whether `folder` holds a SavedModel, or the start of one that is being moved in."""
+    return tf.io.gfile.isdir(folder) and paths.has(folder, *paths.GRAPHS, paths.MANIFEST)
+
+
+def check_target(path: Folder, version: Version) -> None:
     """Refuses a place where an export would destroy or hide something else."""
-    if version is not None and _is_saved_model(path):
+    if version is not None and holds_export(path):
         raise FileExistsError(
             f"{path} is a SavedModel, so it cannot hold versions. Leave out `version`, or choose "
             "another folder."
         )
-    target = path if version in (None, "next") else path / str(version)
+    target = target_of(path, version)
     for place in (path, target):
-        if place.exists() and not place.is_dir():
+        if tf.io.gfile.exists(place) and not tf.io.gfile.isdir(place):
             raise FileExistsError(f"Refusing to overwrite {place}, which is not a SavedModel.")
-    if (
-        version != "next"
-        and target.exists()
-        and any(target.iterdir())
-        and not _is_saved_model(target)
-    ):
-        hint = ' To add a version to it, pass `version="next"`.' if versions(target) else ""
+    if version == "next" or all(map(_NOT_CONTENT.fullmatch, paths.entries(target))):
+        return
+    if not holds_export(target):
+        hint = ' To add a version to it, pass `version="next"`.' if paths.versions(target) else ""
         raise FileExistsError(f"Refusing to overwrite {target}, which is not a SavedModel.{hint}")
 
 
-def publish(path: Path, version: Version, write: Callable[[Path], None]) -> Path:
-    """Has `write` fill a hidden folder, and renames it to its place, which is returned."""
-    target = path if version is None else path / str(version)
+def warn_if_not_reloaded(path: Folder, version: Version) -> None:
+    """Warns about writing a version again."""
+    target = target_of(path, version)
+    if os.path.basename(target.rstrip("/")).isdecimal() and holds_export(target):
+        warnings.warn(
+            f"{target} exists already. A running TensorFlow Serving does not reload a version that "
+            'is written again. To update a server, pass `version="next"`.',
+            stacklevel=3,
+        )
+
+
+def publish(path: Folder, version: Version, write: Callable[[Folder], None]) -> Folder:
+    """Has `write` fill a hidden folder, and moves that to its place, which is returned."""
+    if not paths.is_local(path):
+        return _publish_remotely(os.fspath(path), version, write)
+    target = Path(target_of(path, version))
     # Beside the real folder, since a rename cannot cross file systems.
-    real = path.resolve() / "next" if version == "next" else target.resolve()
-    # The name is not a number, so a server that watches the parent passes over it.
-    draft = real.with_name(f".{real.name[:64]}.{uuid.uuid4().hex}.tmp")
+    real = target.resolve() / "next" if version == "next" else target.resolve()
+    draft = (real if _must_stay(real) else real.parent) / _draft_name(real.name)
     draft.mkdir(parents=True)
     try:
         write(draft)
         if version == "next":
-            return _claim_next(draft, path)
-        if not _rename_if_free(draft, real):
-            check_target(path, version)
-            _keep_other_files(real, draft)
-            _swap(draft, real)
+            return _claim_next(draft, target)
+        check_target(path, version)
+        if draft.parent != real:
+            if _replace(draft, real):
+                return target
+            draft = Path(shutil.move(draft, real / draft.name))
+        with in_place.locked(real):
+            in_place.install(draft, real)
         return target
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def has_draft(folder: str) -> bool:
+    """Whether an export may be moving files into `folder`, from a draft in it or beside it."""
+    names = [*paths.entries(folder), *paths.entries(os.path.dirname(folder))]
+    return any(map(_DRAFT.fullmatch, names))
+
+
+def is_being_swapped(folder: Folder) -> bool:
+    """Whether `folder` has just been renamed, to make room for a new export."""
+    if not paths.is_local(folder):
+        return False
+    real = Path(folder).resolve()
+    prefix = f".{real.name[:64]}."
+    return any(n.startswith(prefix) and n.endswith(".old") for n in paths.entries(real.parent))
+
+
+def _draft_name(name: str) -> str:
+    # The name is not a number, so a server that watches the parent passes over it.
+    return f".{name[:64]}.{uuid.uuid4().hex}.tmp"
+
+
+def _must_stay(folder: Path) -> bool:
+    """Whether `folder` cannot be renamed, or is the working directory, which would be lost."""
+    if not folder.is_dir():
+        return False
+    return os.path.ismount(folder) or folder.samefile(".") or not os.access(folder.parent, os.W_OK)
+
+
+def _publish_remotely(path: str, version: Version, write: Callable[[Folder], None]) -> str:
+    draft = paths.join(path, _draft_name("export"))
+    tf.io.gfile.makedirs(draft)
+    try:
+        write(draft)
+        with in_place.locked(path):
+            if version == "next":
+                version = max([0, *paths.versions(path)]) + 1
+            check_target(path, version)
+            in_place.install(draft, target_of(path, version))
+        return target_of(path, version)
+    finally:
+        with contextlib.suppress(tf.errors.OpError):
+            tf.io.gfile.rmtree(draft)
+
+
+def _replace(draft: Path, target: Path) -> bool:
+    """Renames `draft` to `target`, unless that turns out to be immovable, as a bind mount is."""
+    try:
+        if not _rename_if_free(draft, target):
+            _keep_other_files(target, draft)
+            _swap(draft, target)
+    except OSError as error:
+        if error.errno in _IMMOVABLE and target.is_dir():
+            return False
+        raise
+    return True
 
 
 def _rename_if_free(source: Path, target: Path) -> bool:
@@ -105,7 +172,7 @@ def _claim_next(draft: Path, base: Path) -> Path:
     number = 0
     while True:
         # Of two exporters that pick one number, the second one's rename fails.
-        number = max([number, *versions(base)]) + 1
+        number = max([number, *paths.versions(base)]) + 1
         if _rename_if_free(draft, base / str(number)):
             return base / str(number)
 
@@ -113,7 +180,7 @@ def _claim_next(draft: Path, base: Path) -> Path:
 def _keep_other_files(old: Path, draft: Path) -> None:
     """Carries over what the user keeps beside the old model."""
     for entry in old.iterdir():
-        if entry.name in _PARTS:
+        if entry.name in paths.PARTS or _NOT_CONTENT.fullmatch(entry.name):
             continue
         if entry.is_dir() and not entry.is_symlink():
             shutil.copytree(entry, draft / entry.name, symlinks=True)

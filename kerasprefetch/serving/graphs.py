@@ -1,43 +1,69 @@
 """Traces an endpoint into a graph that runs without Python, or says which layer prevents it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import re
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from kerasprefetch._compat import graphs as _compat
+from kerasprefetch._compat import training as _training
+from kerasprefetch._ops import devices
 from kerasprefetch._values import nests
 from kerasprefetch.serving.endpoints import Endpoint
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _MAX_NAMES_IN_SCOPE = 8
-_SYMBOLIC = (AttributeError, NotImplementedError, TypeError, ValueError)
+_ADVICE = "Write it with plain TensorFlow ops, or do that step before the request."
+_CUDNN_ADVICE = "Give the recurrent layer `use_cudnn=False`."
+_CUDNN_LOCK = threading.Lock()
 
 
 def trace(endpoint: Endpoint) -> Any:
-    """The concrete function of `endpoint`, which holds no Python callback and no XLA."""
+    """The concrete function of `endpoint`, which holds no Python callback, XLA or cuDNN."""
     try:
-        function = _trace(endpoint)
-    except _SYMBOLIC as error:
-        layer = _layer_that_raises(endpoint)
+        with devices.for_export(), _without_cudnn(endpoint.layers):
+            function = _trace(endpoint)
+    except (AttributeError, NotImplementedError, TypeError, ValueError) as error:
+        layer = _layer_that_raised(error, endpoint.layers)
         if layer is None:
             raise
         raise ValueError(f"Cannot export: {_title(layer)} fails in a graph. {error}") from error
-    obstacles = _obstacles(function.graph)
-    if obstacles:
-        culprits = _layers_that_add(endpoint)
-        place = " and ".join(map(_title, culprits)) or f"the op `{next(iter(obstacles))}`"
-        raise ValueError(
-            f"Cannot export: {place} needs {' and '.join(sorted(set(obstacles.values())))}, which "
-            "a server does not have. Write it with plain TensorFlow ops, or do that step before "
-            "the request."
-        )
+    for name, nodes in _nodes_by_op(function.graph).items():
+        if need := max(map(_need_of, nodes)):
+            place = " or ".join(map(_title, _layers_of_op(name, endpoint.layers)))
+            raise ValueError(
+                f"Cannot export: {place or f'the op `{name}`'} needs {need}, which a server may "
+                f"not have. {_CUDNN_ADVICE if need == 'cuDNN' else _ADVICE}"
+            )
     return function
 
 
-def _title(layer: Any) -> str:
+def op_types(graph: tf.Graph) -> set[str]:
+    """The types of the ops in `graph`, and in the functions that it calls."""
+    return {node.op for nodes in _nodes_by_op(graph).values() for node in nodes}
+
+
+def _title(layer: keras.Layer) -> str:
     return f'layer "{layer.name}" ({type(layer).__name__})'
+
+
+@contextlib.contextmanager
+def _without_cudnn(layers: Sequence[keras.Layer]) -> Iterator[None]:
+    """Beside a GPU, Keras traces LSTM and GRU as an op that has no kernel for a CPU."""
+    if not tf.config.list_logical_devices("GPU"):
+        yield
+        return
+    with _CUDNN_LOCK, contextlib.ExitStack() as stack:
+        for layer in layers:
+            if hasattr(layer, "use_cudnn"):
+                stack.callback(setattr, layer, "use_cudnn", layer.use_cudnn)
+                layer.use_cudnn = False
+        yield
 
 
 def _trace(endpoint: Endpoint) -> Any:
@@ -73,75 +99,57 @@ def _finish(endpoint: Endpoint, arguments: Any) -> None:
             _compat.replace_input(op, 1, tf.strings.join([prefix, op.inputs[1]]))
 
 
-def _obstacles(graph: tf.Graph) -> dict[str, str]:
-    """For each op of `graph` that needs Python or XLA, itself or in a function, which of them."""
+def _nodes_by_op(graph: tf.Graph) -> dict[str, list[Any]]:
+    """For the name of each op, its node and the nodes of the functions that it leads to."""
     definition = graph.as_graph_def()
     functions = {function.signature.name: function for function in definition.library.function}
-    known: dict[str, str] = {}
-
-    def of_function(name: str) -> str:
-        if name not in known and name in functions:
-            known[name] = ""
-            known[name] = max(map(of_node, functions[name].node_def), default="")
-        return known.get(name, "")
-
-    def of_node(node: Any) -> str:
-        if node.op in _CALLBACKS:
-            return "Python"
-        compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
-        if compiled or node.op.startswith(("Xla", "_Xla")):
-            return "XLA"
-        called = [f.name for value in node.attr.values() for f in (value.func, *value.list.func)]
-        return max(map(of_function, [node.op, *called]))
-
-    return {node.name: need for node in definition.node if (need := of_node(node))}
+    found = {}
+    for op in definition.node:
+        nodes, seen = [op], set()
+        for node in nodes:
+            called = {
+                f.name for value in node.attr.values() for f in (value.func, *value.list.func)
+            }
+            for name in {node.op, *called} & functions.keys() - seen:
+                seen.add(name)
+                nodes.extend(functions[name].node_def)
+        found[op.name] = nodes
+    return found
 
 
-@contextlib.contextmanager
-def _watching(layers: list[Any], watch: Callable[[Any], Any]) -> Iterator[None]:
-    """Runs each layer's `call` inside the context `watch(layer)`. Op names do not tell the layer:
-    the scope "dense_1" may be the second use of "dense".
-    """
-    own = [vars(layer).get("call") for layer in layers]
-    for layer in layers:
-        vars(layer)["call"] = watch(layer)(layer.call)
-    try:
-        yield
-    finally:
-        for layer, call in zip(layers, own, strict=True):
-            del vars(layer)["call"]
-            if call is not None:
-                vars(layer)["call"] = call
+def _need_of(node: Any) -> str:
+    if node.op in _CALLBACKS:
+        return "Python"
+    if node.op.startswith("Cudnn"):
+        return "cuDNN"
+    compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
+    return "XLA" if compiled or node.op.startswith(("Xla", "_Xla")) else ""
 
 
-def _layer_that_raises(endpoint: Endpoint) -> Any:
-    failed = []
-
-    @contextlib.contextmanager
-    def watch(layer: Any) -> Iterator[None]:
-        try:
-            yield
-        except _SYMBOLIC:
-            failed.append(layer)
-            raise
-
-    with _watching(endpoint.layers, watch), contextlib.suppress(*_SYMBOLIC):
-        _trace(endpoint)
-    return failed[0] if failed else None
+def _layer_that_raised(error: Exception, layers: Sequence[keras.Layer]) -> keras.Layer | None:
+    """The innermost of `layers` that was running when `error` was raised."""
+    running = None
+    cause: BaseException | None = error
+    # AutoGraph raises a copy of the error, whose own traceback ends at the traced function.
+    while cause is not None:
+        for frame, _ in traceback.walk_tb(cause.__traceback__):
+            owner = frame.f_locals.get("self")
+            running = owner if any(owner is layer for layer in layers) else running
+        cause = cause.__context__
+    return running
 
 
-def _layers_that_add(endpoint: Endpoint) -> list[Any]:
-    """The innermost layers whose ops need Python or XLA."""
-    culprits: dict[Any, Any] = {}
-
-    @contextlib.contextmanager
-    def watch(layer: Any) -> Iterator[None]:
-        graph = tf.compat.v1.get_default_graph()
-        before = set(_obstacles(graph))
-        yield
-        for name in set(_obstacles(graph)) - before:
-            culprits.setdefault((id(graph), name), layer)
-
-    with _watching(endpoint.layers, watch):
-        _trace(endpoint)
-    return list({id(layer): layer for layer in culprits.values()}.values())
+def _layers_of_op(name: str, layers: Sequence[keras.Layer]) -> list[keras.Layer]:
+    """The innermost layer in an op's name. There may be two: "a_1" can be a second use of "a"."""
+    found: list[keras.Layer] = []
+    for scope in name.split("/")[:-1]:
+        inner = [
+            part for outer in found for part in _training.layers_of(outer) if part is not outer
+        ]
+        named = [
+            layer
+            for layer in (inner if found else layers)
+            if re.fullmatch(rf"{re.escape(layer.name)}(_\d+)*", scope)
+        ]
+        found = named or found
+    return found

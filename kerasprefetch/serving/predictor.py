@@ -5,12 +5,11 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._values import lists
-from kerasprefetch.serving import fields, manifest
+from kerasprefetch._values import batches, lists
+from kerasprefetch.serving import loading, parallel
 
 
 class Predictor:
@@ -22,16 +21,7 @@ class Predictor:
 
     def __init__(self, path: str | os.PathLike[str], signature: str, batch_size: int) -> None:
         self._batch_size = _validation.integer("batch_size", batch_size)
-        folder, self._signature = manifest.read(path, signature)
-        self.path = str(folder)
-        # The function does not keep its variables alive.
-        self._saved_model = tf.saved_model.load(self.path)
-        self._function = self._saved_model.signatures[signature]
-        self._dtypes = {
-            key: spec.dtype
-            for field in self._signature.inputs
-            for key, spec in field.tensor_specs().items()
-        }
+        self.path, self._signature, self._session = loading.load(path, signature)
         # Where the batch decides an output's width, its pieces would not line up.
         self._divisible = self._signature.by_row and all(
             field.is_ragged or (not field.is_sparse and field.spec.shape[1:].is_fully_defined())
@@ -43,47 +33,46 @@ class Predictor:
 
         Args:
             *inputs: For each input, a list with an entry for each row, an array or a tensor.
-                One dict of them by name, or one tuple of them, also serves.
+                One dict of them by name, or one tuple of them, works too. An input for which
+                the export has a default may be left out, or hold `None` in some rows.
             **named_inputs: The same, by name.
 
         Returns:
             A single output as nested lists, or a dict of several. Strings are `str`, or `bytes`
             where they are not UTF-8.
         """
-        batches = self._batches(self._signature.bind(inputs, named_inputs))
-        if len(batches) == 1:
-            return self._score(batches[0])
+        values = [
+            value if isinstance(value, list) or tf.is_tensor(value) else lists.as_column(value)
+            for value in self._signature.bind(inputs, named_inputs)
+        ]
+        rows = (batches.count_rows(values[0]) or 0) if values else 0
+        if rows <= self._batch_size or not self._can_divide(values, rows):
+            # A graph spreads a large request over the cores, if it is not held to this thread.
+            return self._score(values, inline=rows <= parallel.PIECE_ROWS)
+
+        def score(start: int) -> Any:
+            return self._score([value[start : start + self._batch_size] for value in values])
+
         # String ops use one core each, so batches side by side are what fills the machine.
-        pool = ThreadPoolExecutor(min(len(batches), os.cpu_count() or 1))
+        starts = range(0, rows, self._batch_size)
+        pool = ThreadPoolExecutor(min(len(starts), os.cpu_count() or 1))
         try:
-            results = list(pool.map(self._score, batches))
+            results = list(pool.map(score, starts))
         finally:
             pool.shutdown(cancel_futures=True)
         if isinstance(results[0], dict):
             return {name: _joined([result[name] for result in results]) for name in results[0]}
         return _joined(results)
 
-    def _batches(self, values: list[Any]) -> list[list[Any]]:
-        values = [v if isinstance(v, np.ndarray) else lists.as_lists(v) for v in values]
-        sizes = set(map(_count_rows, values))
-        if not self._divisible or len(sizes) != 1 or max(sizes) <= self._batch_size:
-            return [values]
-        starts = range(0, max(sizes), self._batch_size)
-        return [[value[start : start + self._batch_size] for value in values] for start in starts]
-
-    def _score(self, values: list[Any]) -> Any:
-        arrays = self._signature.encode(values)
-        outputs = self._function(
-            **{key: tf.constant(array, self._dtypes[key]) for key, array in arrays.items()}
+    def _can_divide(self, values: list[Any], rows: int) -> bool:
+        return self._divisible and all(
+            not isinstance(value, tf.SparseTensor) and batches.count_rows(value) == rows
+            for value in values
         )
-        return self._signature.decode({key: fields.as_array(t) for key, t in outputs.items()})
 
-
-def _count_rows(value: Any) -> int:
-    """The number of rows, or 0 for a value that cannot be sliced."""
-    if isinstance(value, (np.ndarray, tf.Tensor, tf.RaggedTensor)):
-        return value.shape[0] if len(value.shape) else 0
-    return len(value) if isinstance(value, (list, tuple)) else 0
+    def _score(self, values: list[Any], inline: bool = True) -> Any:
+        arrays = self._signature.encode(values)
+        return self._signature.decode(self._session.run(arrays, inline))
 
 
 def _joined(lists: list[list[Any]]) -> list[Any]:
@@ -95,8 +84,11 @@ def load(
 ) -> Predictor:
     """Loads an export, to call it with Python lists.
 
+    If the export is being replaced, the result is the old one or the new one, and never a mix.
+
     Args:
-        path: A folder that `kp.export` wrote. For a folder of versions, the highest is loaded.
+        path: A folder that `kp.export` wrote, on any file system that TensorFlow knows. For a
+            folder of versions, the highest is loaded.
         signature: The signature to call. "serving_examples" takes serialized `tf.Example`s.
         batch_size: A model scores longer lists in batches of this size, on every core.
 

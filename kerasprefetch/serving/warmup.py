@@ -1,22 +1,33 @@
 """The requests that TensorFlow Serving runs before it takes traffic."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from kerasprefetch import _validation
-from kerasprefetch.serving import manifest, requests
+from kerasprefetch.serving import paths, requests
+from kerasprefetch.serving.interface import Signature
 
-FILE = Path("assets.extra", "tf_serving_warmup_requests")
+FILE = "assets.extra/tf_serving_warmup_requests"
 # TensorFlow Serving refuses to load a model with more.
 MAX_REQUESTS = 1000
+# The fields of TensorFlow Serving's messages that a record needs, so that an export does not
+# depend on tensorflow-serving-api: each with its number, and its message or `None` for bytes.
+_MESSAGES: dict[str, dict[str, tuple[int, str | None]]] = {
+    "PredictionLog": {"predict_log": (6, "PredictLog")},
+    "PredictLog": {"request": (1, "PredictRequest")},
+    "PredictRequest": {"model_spec": (1, "ModelSpec"), "inputs": (2, "InputsEntry")},
+    "ModelSpec": {"signature_name": (3, None)},
+    "InputsEntry": {"key": (1, None), "value": (2, None)},
+}
 
 
-def encode(warmup: Any, signature: manifest.Signature) -> list[dict[str, np.ndarray]]:
+def encode(warmup: Any, signature: Signature) -> list[dict[str, np.ndarray]]:
     """The arrays of each request: `warmup` is a batch, or a list or dataset of batches."""
 
     def request(batch: Any) -> dict[str, np.ndarray]:
@@ -47,29 +58,31 @@ def encode(warmup: Any, signature: manifest.Signature) -> list[dict[str, np.ndar
     raise _validation.bad_argument("warmup", expected, warmup)
 
 
-def _field(number: int, payload: bytes) -> bytes:
-    """A length-delimited protobuf field."""
-    head, size = [number << 3 | 2], len(payload)
-    while size > 0x7F:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*head, size]) + payload
+@functools.cache
+def _prediction_log() -> Any:
+    """The class of a record."""
+    file = descriptor_pb2.FileDescriptorProto(name="warmup.proto")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for field, (number, kind) in fields.items():
+            label = "LABEL_REPEATED" if field == "inputs" else "LABEL_OPTIONAL"
+            stored = "TYPE_MESSAGE" if kind else "TYPE_BYTES"
+            message.field.add(name=field, number=number, label=label, type=stored, type_name=kind)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("PredictionLog"))
 
 
-def _prediction_log(signature: str, arrays: Mapping[str, np.ndarray]) -> bytes:
-    # Four nested fields, written directly so that export does not need tensorflow-serving-api.
-    model_spec = _field(1, _field(3, signature.encode()))
-    inputs = [
-        _field(2, _field(1, key.encode()) + _field(2, proto.SerializeToString()))
-        for key, proto in zip(arrays, map(requests.tensor_proto, arrays.values()), strict=True)
-    ]
-    predict_log = _field(1, model_spec + b"".join(inputs))
-    return _field(6, predict_log)
-
-
-def write(folder: Path, signature: str, batches: Sequence[Mapping[str, np.ndarray]]) -> None:
+def write(
+    folder: paths.Folder, signature: str, batches: Sequence[Mapping[str, np.ndarray]]
+) -> None:
     """Writes a `PredictionLog` record for each batch into the export at `folder`."""
-    (folder / FILE).parent.mkdir(exist_ok=True)
-    with tf.io.TFRecordWriter(str(folder / FILE)) as writer:
+    with tf.io.TFRecordWriter(paths.place(folder, FILE)) as writer:
         for arrays in batches:
-            writer.write(_prediction_log(signature, arrays))
+            log = _prediction_log()()
+            request = log.predict_log.request
+            request.model_spec.signature_name = signature.encode()
+            for key, array in arrays.items():
+                value = requests.tensor_proto(array).SerializeToString()
+                request.inputs.add(key=key.encode(), value=value)
+            writer.write(log.SerializeToString())

@@ -55,7 +55,7 @@ def batch(texts, tokens, ids):
 
 
 def test_every_layer_is_in_the_model():
-    assert set(kp.layers.__all__) <= set(every_layer().output)
+    assert set(kp.layers.__all__) - {"RaggedLayer"} <= set(every_layer().output)  # A base class.
 
 
 def test_every_layer_and_classifier_answers_alike_everywhere(tmp_path):

@@ -1,0 +1,28 @@
+"""Private TensorFlow names for running a graph in a session, with no Python work per call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+
+def process_config() -> tf.compat.v1.ConfigProto:
+    """What `tf.config` has set. A session must agree with it about the GPUs and their memory."""
+    from tensorflow.python.eager import context
+
+    return context.context().config
+
+
+def callable_of(
+    session: tf.compat.v1.Session, feeds: Sequence[str], fetches: Sequence[str], inline: bool
+) -> Callable[..., list[Any]]:
+    """A function from the arrays of `feeds` to those of `fetches`.
+
+    With `inline`, it runs in the caller's thread. The public `make_callable` looks every feed up
+    again on each call, which takes longer than a small model does.
+    """
+    from tensorflow.core.protobuf import config_pb2
+
+    options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
+    options.run_options.inter_op_thread_pool = -1 if inline else 0
+    return session._make_callable_from_options(options)

@@ -1,0 +1,101 @@
+"""Loads an export whole, even while another process replaces it."""
+
+import contextlib
+import os
+import tempfile
+import time
+
+import tensorflow as tf
+
+from kerasprefetch.serving import folders, manifest, paths
+from kerasprefetch.serving.interface import Signature
+from kerasprefetch.serving.paths import Folder
+from kerasprefetch.serving.session import Session
+
+_MAX_ATTEMPTS = 1000
+# How long to wait for an incomplete folder to change: beside an export's draft, and otherwise.
+_SECONDS_WITH_DRAFT, _SECONDS_WITHOUT = 60.0, 1.0
+_READ = (paths.MANIFEST, paths.GRAPH, "assets", "variables")
+
+
+class IncompleteError(ValueError):
+    """The files in a folder do not all come from one export."""
+
+
+def load(path: Folder, name: str) -> tuple[str, Signature, Session]:
+    """The folder that was loaded, its signature `name`, and a session that runs it."""
+    for attempt in range(_MAX_ATTEMPTS):
+        folder = manifest.find(path)
+        # A link may be pointed elsewhere at any moment.
+        real = os.path.realpath(folder) if paths.is_local(folder) else folder
+        before = _stamp(real)
+        try:
+            # Copying is far quicker than loading, so it fits between two exports more easily.
+            loaded = (_load_copy if attempt else _load_directly)(real, name, before)
+        except Exception as error:
+            if _changes_within(_patience(error, real), real, before):
+                continue
+            raise
+        if loaded:
+            return folder, *loaded
+    raise TimeoutError(f"{path} was replaced during each of {_MAX_ATTEMPTS} attempts to load it.")
+
+
+def _load_directly(folder: str, name: str, stamp: object) -> tuple[Signature, Session] | None:
+    loaded = _open(folder, name)
+    return loaded if _stamp(folder) == stamp else None
+
+
+def _load_copy(folder: str, name: str, stamp: object) -> tuple[Signature, Session] | None:
+    manifest.Manifest.read(folder)  # An error should name the folder, and not its copy.
+    with tempfile.TemporaryDirectory(prefix="kerasprefetch-") as copy:
+        for file in paths.files(folder, *_READ):
+            tf.io.gfile.copy(paths.join(folder, file), paths.place(copy, file))
+        # Checksums prove that a copy is whole. Older exports have none.
+        if _stamp(folder) != stamp and not manifest.Manifest.read(copy).checksums:
+            return None
+        return _open(copy, name, folder)
+
+
+def _open(folder: str, name: str, origin: str | None = None) -> tuple[Signature, Session]:
+    described = manifest.Manifest.read(folder)
+    signature = described.signature(name)
+    files = {file: paths.read(folder, file) for file in manifest.checked_files(folder)}
+    for file, checksum in described.checksums.items():
+        if file not in files or manifest.checksum(files[file]) != checksum:
+            raise IncompleteError(
+                f"The export in {origin or folder} is incomplete: {file} is missing, damaged, or "
+                "from another export. Export or copy it again."
+            )
+    if paths.GRAPH not in files:
+        raise FileNotFoundError(f"{origin or folder} is not a whole export: no {paths.GRAPH}.")
+    return signature, Session(files, paths.join(folder, paths.CHECKPOINT), signature)
+
+
+def _stamp(folder: str) -> list[object]:
+    """A value that changes when `folder` is renamed or one of its files is replaced."""
+    stamp: list[object] = []
+    with contextlib.suppress(OSError, tf.errors.NotFoundError):
+        files = [paths.join(folder, file) for file in paths.files(folder, *_READ)]
+        if paths.is_local(folder):
+            stamp += [(s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, [folder, *files])]
+        else:
+            stamp += [(s.length, s.mtime_nsec) for s in map(tf.io.gfile.stat, files)]
+        stamp.append(paths.read(folder, paths.MANIFEST))
+    return stamp
+
+
+def _patience(error: Exception, folder: str) -> float:
+    """For how many seconds `error` may be the effect of an export that is under way."""
+    if isinstance(error, IncompleteError):
+        return _SECONDS_WITH_DRAFT if folders.has_draft(folder) else _SECONDS_WITHOUT
+    return _SECONDS_WITHOUT if folders.is_being_swapped(folder) else 0.0
+
+
+def _changes_within(seconds: float, folder: str, stamp: object) -> bool:
+    deadline = time.monotonic() + seconds
+    while _stamp(folder) == stamp:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+    return True
