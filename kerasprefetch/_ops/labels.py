@@ -9,7 +9,7 @@ from kerasprefetch._ops.rows import unpad
 
 
 class Tokens(NamedTuple):
-    """Dense tensors with one entry a real token, and the row splits that regroup them."""
+    """Dense tensors with one entry per real token, and the row splits that regroup them."""
 
     labels: tf.Tensor
     predictions: tf.Tensor
@@ -31,8 +31,8 @@ def align(labels: Any, predictions: Any, weights: Any = None, mask: Any = None) 
         weights: `None`, a scalar, one for each row, or one for each token as for `labels`.
         mask: Which places of dense `predictions` are tokens. `None` is all of them.
     """
-    labels, predictions = _as_rows(labels), _as_rows(predictions)
-    weights = None if weights is None else _as_rows(weights)
+    labels, predictions = as_rows(labels), as_rows(predictions)
+    weights = None if weights is None else as_rows(weights)
     if not isinstance(predictions, tf.RaggedTensor):
         labels, predictions, weights = _unpad(labels, predictions, weights, mask)
     if labels.shape.rank < 2:
@@ -49,19 +49,60 @@ def align(labels: Any, predictions: Any, weights: Any = None, mask: Any = None) 
         weights = _spread(weights, lengths, splits)
         splits.append(predictions.row_splits)
         predictions = predictions.values
-    labels, predictions = _as_dense("y_true", labels), _as_dense("y_pred", predictions)
+    labels, predictions = as_dense("y_true", labels), as_dense("y_pred", predictions)
+    labels, predictions = _with_last_axis(labels, predictions)
+    if weights is not None:
+        weights = as_dense("sample_weight", weights)
+    return Tokens(labels, predictions, weights, tuple(splits))
 
+
+def hide(
+    labels: Any, predictions: tf.Tensor, weights: Any, mask: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None, tf.Tensor]:
+    """Like `align` for dense tensors, with static shapes, which XLA needs.
+
+    Padding stays, with harmless values. The last result says which entries are real tokens.
+    """
+    if mask is None:
+        mask = tf.ones(tf.shape(predictions)[: max(predictions.shape.rank - 1, 2)], tf.bool)
+    mask, labels = tf.cast(mask, tf.bool), tf.convert_to_tensor(labels)
+    real, axes = tf.reshape(mask, [-1]), mask.shape.rank
+
+    def tokens(name: str, value: tf.Tensor, filler: float) -> tf.Tensor:
+        if value.shape.rank < axes or not value.shape[:axes].is_compatible_with(mask.shape):
+            raise ValueError(
+                f"Predictions for each token need {name} for each token. Received: "
+                f"shape {value.shape} for predictions of shape {predictions.shape}"
+            )
+        flat = tf.reshape(value, tf.concat([tf.shape(real), tf.shape(value)[axes:]], 0))
+        flat = tf.ensure_shape(flat, [None, *value.shape[axes:]])
+        keep = tf.reshape(real, [-1] + [1] * (flat.shape.rank - 1))
+        return tf.where(keep, flat, tf.cast(filler, flat.dtype))
+
+    if weights is not None:
+        weights = drop_unit_axis(tf.convert_to_tensor(weights))
+        if weights.shape.rank < axes:
+            column = tf.reshape(
+                weights,
+                tf.pad(tf.shape(weights), [[0, axes - weights.shape.rank]], constant_values=1),
+            )
+            weights = tf.ensure_shape(tf.broadcast_to(column, tf.shape(mask)), mask.shape)
+        weights = tokens("weights", weights, 0)
+    flat = _with_last_axis(tokens("labels", labels, 0), tokens("predictions", predictions, 0.5))
+    return *flat, weights, real
+
+
+def _with_last_axis(labels: tf.Tensor, predictions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     # Keras reduces the last axis, which must not be that of the tokens.
     if predictions.shape.rank == 1:
         predictions = predictions[:, None]
     if labels.shape.rank == predictions.shape.rank - 1 and predictions.shape[-1] == 1:
         labels = labels[..., None]
-    if weights is not None:
-        weights = _as_dense("sample_weight", weights)
-    return Tokens(labels, predictions, weights, tuple(splits))
+    return labels, predictions
 
 
-def _as_rows(value: Any) -> Any:
+def as_rows(value: Any) -> Any:
+    """Lists, an array or any kind of tensor as a dense or a ragged tensor."""
     if isinstance(value, tf.SparseTensor):
         is_matrix = value.shape.rank == 2
         return unpad(value) if is_matrix else tf.sparse.to_dense(tf.sparse.reorder(value))
@@ -89,16 +130,16 @@ def _unpad(labels: Any, predictions: tf.Tensor, weights: Any, mask: Any) -> tupl
         padded = isinstance(value, tf.Tensor) and value.shape.rank >= mask.shape.rank
         return tf.ragged.boolean_mask(value, mask) if padded else value
 
-    return real(labels), real(predictions), real(_drop_unit_axis(weights))
+    return real(labels), real(predictions), real(drop_unit_axis(weights))
 
 
-def _drop_unit_axis(weights: Any) -> Any:
+def drop_unit_axis(weights: Any) -> Any:
     column = isinstance(weights, tf.Tensor) and weights.shape.rank == 2 and weights.shape[1] == 1
     return weights[:, 0] if column else weights
 
 
 def _spread(weights: Any, lengths: tf.Tensor, splits: list[tf.Tensor]) -> Any:
-    weights = _drop_unit_axis(weights)
+    weights = drop_unit_axis(weights)
     if weights is None or weights.shape.rank == 0:
         return weights
     if weights.shape.rank > 1:
@@ -140,7 +181,7 @@ def _check_rows(name: str, rows: tf.Tensor, lengths: tf.Tensor) -> Any:
     return assertion(tf.equal(rows, wanted), message)
 
 
-def _as_dense(name: str, value: Any) -> tf.Tensor:
+def as_dense(name: str, value: Any) -> tf.Tensor:
     if not isinstance(value, tf.RaggedTensor):
         return value
     dense = value.to_tensor()

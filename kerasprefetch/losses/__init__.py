@@ -1,5 +1,6 @@
 """Losses for ragged labels and predictions."""
 
+from kerasprefetch.losses.per_row import PerRow
 from kerasprefetch.losses.per_token import (
     BinaryCrossentropy,
     MeanSquaredError,
@@ -7,4 +8,10 @@ from kerasprefetch.losses.per_token import (
     SparseCategoricalCrossentropy,
 )
 
-__all__ = ["BinaryCrossentropy", "MeanSquaredError", "PerToken", "SparseCategoricalCrossentropy"]
+__all__ = [
+    "BinaryCrossentropy",
+    "MeanSquaredError",
+    "PerRow",
+    "PerToken",
+    "SparseCategoricalCrossentropy",
+]

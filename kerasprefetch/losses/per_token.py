@@ -1,18 +1,18 @@
-"""Losses for labels that come one to a token: the mean over the real tokens of a batch."""
+"""Losses for one label per token: the mean over the real tokens of a batch."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels
-from kerasprefetch.losses import reductions
+from kerasprefetch.losses import reductions, stock
+from kerasprefetch.losses.wrapper import Wrapper
 
 
 @keras.saving.register_keras_serializable(package="kerasprefetch.losses")
-class PerToken(keras.Loss):
+class PerToken(Wrapper):
     """Applies any Keras loss to each token, and averages over the tokens of the batch.
 
     Predictions are ragged, or dense with a Keras mask. Labels are ragged or sparse with the same
@@ -20,7 +20,7 @@ class PerToken(keras.Loss):
     token. With dense labels and predictions and no mask, this is `loss` itself.
 
     A batch with no token has a loss of zero. Under `tf.distribute`, the mean is over the tokens
-    of all replicas.
+    of all replicas. A stock loss that compares the tokens of a row is refused: see `PerRow`.
 
     Args:
         loss: A `keras.Loss`, whose `reduction` is kept, or a loss function or its name.
@@ -34,50 +34,28 @@ class PerToken(keras.Loss):
         0.5
     """
 
-    def __init__(self, loss: Any, name: str | None = None) -> None:
-        if not (isinstance(loss, (str, dict)) or callable(loss)):
-            raise _validation.bad_argument("loss", "a Keras loss, a function or a name", loss)
-        self._given = keras.losses.get(loss)
-        if isinstance(self._given, PerToken):
-            self._given = self._given._given
-        self.loss = self._given if isinstance(self._given, keras.Loss) else _Function(self._given)
-        super().__init__(name or self.loss.name, self.loss.reduction, self.loss.dtype)
+    def sum_and_count(self, y_true: Any, y_pred: Any, sample_weight: Any) -> reductions.SumAndCount:
+        mask, real = _compat.get_mask(y_pred), None
+        variable = labels.is_variable(y_true, y_pred, sample_weight)
+        if variable or (mask is not None and mask.shape.rank > 1):
+            stock.refuse_per_token(self.loss, labels.as_rows(y_true), y_pred)
+            if variable or stock.name_of(self.loss) in (None, "dice", "tversky", "circle"):
+                y_true, y_pred, sample_weight, _ = labels.align(y_true, y_pred, sample_weight, mask)
+            else:
+                y_true, y_pred, sample_weight, real = labels.hide(
+                    y_true, y_pred, sample_weight, mask
+                )
+        return reductions.sum_and_count(self.loss, y_true, y_pred, sample_weight, real)
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        if self.reduction not in (None, "none"):
-            return reductions.reduce(self._share(y_true, y_pred, sample_weight), self.reduction)
+    def _unreduced(self, y_true: Any, y_pred: Any, weights: Any) -> Any:
         if not labels.is_variable(y_true, y_pred):
-            return self.loss(y_true, y_pred, sample_weight)
-        tokens = labels.align(y_true, y_pred, sample_weight, _compat.get_mask(y_pred))
+            return self.loss(y_true, y_pred, weights)
+        stock.refuse_per_token(self.loss, labels.as_rows(y_true), y_pred)
+        tokens = labels.align(y_true, y_pred, weights, _compat.get_mask(y_pred))
         values = self.loss(tokens.labels, tokens.predictions, tokens.weights)
         return tf.RaggedTensor.from_nested_row_splits(
             values, tokens.nested_row_splits, validate=False
         )
-
-    def _share(self, y_true: Any, y_pred: Any, weights: Any) -> reductions.Share:
-        mask = _compat.get_mask(y_pred)
-        masked_tokens = mask is not None and mask.shape.rank > 1
-        if masked_tokens or labels.is_variable(y_true, y_pred, weights):
-            y_true, y_pred, weights, _ = labels.align(y_true, y_pred, weights, mask)
-        return reductions.share_of(self.loss, y_true, y_pred, weights)
-
-    def get_config(self) -> dict[str, Any]:
-        return {"loss": keras.losses.serialize(self._given), "name": self.name}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "PerToken":
-        return cls(**config)
-
-
-class _Function(keras.Loss):
-    def __init__(self, fn: Any) -> None:
-        super().__init__(name=getattr(fn, "__name__", "loss").strip("<>"))
-        self.fn = fn
-
-    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
-        if y_true.shape.rank == y_pred.shape.rank - 1 and y_pred.shape[-1] == 1:
-            y_true = y_true[..., None]
-        return self.fn(y_true, y_pred)
 
 
 class _Stock(PerToken):
@@ -89,7 +67,7 @@ class _Stock(PerToken):
 
 @keras.saving.register_keras_serializable(package="kerasprefetch.losses")
 class SparseCategoricalCrossentropy(_Stock):
-    """Cross-entropy for one class id a token, averaged over the real tokens. See `PerToken`.
+    """Cross-entropy for one class id per token, averaged over the real tokens. See `PerToken`.
 
     Args:
         from_logits: Whether the predictions are logits and not probabilities.

@@ -8,56 +8,88 @@ import tensorflow as tf
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import replicas
 from kerasprefetch._ops.labels import align
+from kerasprefetch._values import batches
+from kerasprefetch.losses import label_types, stock
+
+UNREDUCED = (None, "none")
 
 
-class Share(NamedTuple):
-    """What one batch, on one replica, adds to a loss."""
+class SumAndCount(NamedTuple):
+    """What one batch, on one replica, adds to a loss: its sum, and the divisor of its mean."""
 
     total: tf.Tensor
-    size: tf.Tensor
+    count: tf.Tensor  # type: ignore[assignment]
 
 
-def share_of(loss: keras.Loss, labels: Any, predictions: Any, weights: Any) -> Share:
-    """The sum of `loss` over a batch, and what its reduction would divide that by."""
-    dtype = loss.dtype
-    if type(loss).__call__ is not keras.Loss.__call__:
-        values, weights, mask = loss(labels, predictions, weights), None, None
+def sum_and_count(
+    loss: keras.Loss, labels: Any, predictions: Any, weights: Any, mask: tf.Tensor | None = None
+) -> SumAndCount:
+    """The sum of `loss` over a batch, and what its reduction would divide that by.
+
+    A loss can give these itself, with a method `sum_and_count(y_true, y_pred, sample_weight)`.
+    """
+    if hasattr(loss, "sum_and_count"):
+        return loss.sum_and_count(labels, predictions, weights)
+    if reduces_itself(loss):
+        values, weights, mask = tf.cast(loss(labels, predictions, weights), loss.dtype), None, None
     else:
-        values = loss.call(*(_cast(part, dtype) for part in (labels, predictions)))
-        mask = _both(_compat.get_mask(predictions), _compat.get_mask(values))
-    values = tf.cast(values, dtype)
+        values, mask = unreduced(loss, labels, predictions, mask)
     if isinstance(values, tf.RaggedTensor):
         _, values, weights, _ = align(values, values, weights)
     if values.shape.rank == 0:
-        # The loss has reduced itself. Over no rows, that gives NaN.
-        rows = tf.cast(keras.ops.shape(tf.nest.flatten(predictions)[0])[0], dtype)
+        # The loss is one number for the batch. Over no rows, that is NaN.
+        rows = tf.cast(batches.count(predictions), loss.dtype)
         values = tf.where(rows > 0, values, 0) * (1 if loss.reduction == "sum" else rows)
         if weights is not None:
-            weights = tf.cast(weights, dtype)
+            weights = tf.cast(weights, loss.dtype)
             values *= tf.math.divide_no_nan(tf.reduce_sum(weights), _size(weights))
-        return Share(values, rows)
-    return weighted_share(values, weights, mask, loss.reduction)
+        return SumAndCount(values, rows)
+    return weighted(values, weights, mask, loss.reduction)
 
 
-def weighted_share(values: tf.Tensor, weights: Any, mask: Any, reduction: str) -> Share:
+def reduces_itself(loss: keras.Loss) -> bool:
+    """Whether `loss` has a `__call__` of its own, so that `call` may not give its values."""
+    return type(loss).__call__ is not keras.Loss.__call__
+
+
+def unreduced(
+    loss: keras.Loss, labels: Any, predictions: Any, mask: tf.Tensor | None = None
+) -> tuple[Any, tf.Tensor | None]:
+    """The values of `loss.call`, and the mask of those that count."""
+    mask = _both(mask, _compat.get_mask(predictions))
+    predictions = label_types.as_floats(predictions, loss.dtype)
+    if stock.name_of(loss) is None:
+        values = label_types.call(loss, labels, predictions)
+    else:
+        labels = stock.classes_in_range(loss, labels, predictions)
+        values = loss.call(label_types.as_floats(labels, loss.dtype), predictions)
+    return tf.cast(values, loss.dtype), _both(mask, _compat.get_mask(values))
+
+
+def weighted(
+    values: tf.Tensor, weights: Any, mask: Any, reduction: str, axis: list[int] | None = None
+) -> SumAndCount:
     """The sum of the weighted, unmasked `values`, and what `reduction` would divide that by."""
-    size = _size(values)
+    counted = None
     if mask is not None:
-        mask = _like(values, mask)
-        values, size = tf.math.multiply_no_nan(values, mask), tf.reduce_sum(mask)
+        counted = _like(values, mask)
+        values = tf.math.multiply_no_nan(values, counted)
     if weights is not None:
         weights = _like(values, weights)
         values *= weights
         if reduction == "mean_with_sample_weight":
-            size = tf.reduce_sum(weights if mask is None else weights * mask)
-    return Share(tf.reduce_sum(values), size)
+            counted = weights if counted is None else weights * counted
+    if counted is None and axis is None:
+        return SumAndCount(tf.reduce_sum(values), _size(values))
+    counted = tf.ones_like(values) if counted is None else counted
+    return SumAndCount(tf.reduce_sum(values, axis), tf.reduce_sum(counted, axis))
 
 
-def reduce(share: Share, reduction: str) -> tf.Tensor:
+def reduce(part: SumAndCount, reduction: str) -> tf.Tensor:
     """This replica's part of the loss: the parts of all add up to the global batch's loss."""
     if reduction == "sum":
-        return share.total
-    return tf.math.divide_no_nan(share.total, sum_over_replicas(share.size))
+        return part.total
+    return tf.math.divide_no_nan(part.total, sum_over_replicas(part.count))
 
 
 def sum_over_replicas(value: tf.Tensor) -> tf.Tensor:
@@ -65,10 +97,6 @@ def sum_over_replicas(value: tf.Tensor) -> tf.Tensor:
     if replicas.count() == 1:
         return value
     return tf.stop_gradient(replicas.add([tf.stop_gradient(value)])[0])
-
-
-def _cast(nest: Any, dtype: str) -> Any:
-    return keras.tree.map_structure(lambda x: keras.ops.convert_to_tensor(x, dtype), nest)
 
 
 def _both(first: Any, second: Any) -> Any:

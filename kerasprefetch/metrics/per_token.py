@@ -1,5 +1,6 @@
-"""Metrics for labels that come one to a token: each real token counts once."""
+"""Metrics for one label per token: each real token counts once."""
 
+import numbers
 from typing import Any
 
 import keras
@@ -8,10 +9,12 @@ import tensorflow as tf
 from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels
+from kerasprefetch.losses import stock
+from kerasprefetch.metrics.wrapper import Wrapper
 
 
 @keras.saving.register_keras_serializable(package="kerasprefetch.metrics")
-class PerToken(keras.Metric):
+class PerToken(Wrapper):
     """Feeds any Keras metric one token at a time, so the batch size does not change its result.
 
     Predictions are ragged, or dense with a Keras mask. Labels are ragged or sparse with the same
@@ -31,46 +34,31 @@ class PerToken(keras.Metric):
         0.75
     """
 
-    def __init__(self, metric: Any, name: str | None = None) -> None:
-        if not (isinstance(metric, (str, dict)) or callable(metric)):
-            raise _validation.bad_argument("metric", "a Keras metric, a function or a name", metric)
-        if metric in ("accuracy", "acc"):
-            expected = 'one kind of accuracy, such as "sparse_categorical_accuracy"'
-            raise _validation.bad_argument("metric", expected, metric)
-        metric = keras.metrics.get(metric)
-        if not isinstance(metric, keras.Metric):
-            own_name = getattr(metric, "__name__", "metric").strip("<>")
-            metric = keras.metrics.MeanMetricWrapper(metric, name=own_name)
-        super().__init__(name=name or metric.name, dtype=metric.dtype)
-        self.metric = metric
-        _compat.copy_direction(metric, self)
-
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        mask = _compat.get_mask(y_pred)
-        if not labels.is_variable(y_pred):
-            y_pred = tf.convert_to_tensor(y_pred)
-        has_steps = y_pred.shape.rank > 2 if mask is None else mask.shape.rank > 1
-        if has_steps or labels.is_variable(y_true, y_pred, sample_weight):
-            y_true, y_pred, sample_weight, _ = labels.align(y_true, y_pred, sample_weight, mask)
+        y_true, y_pred, sample_weight = self._tokens(y_true, y_pred, sample_weight)
         self.metric.update_state(y_true, y_pred, sample_weight=sample_weight)
 
-    def result(self) -> Any:
-        return self.metric.result()
-
-    def reset_state(self) -> None:
-        self.metric.reset_state()
-
-    def get_config(self) -> dict[str, Any]:
-        return {"metric": keras.metrics.serialize(self.metric), "name": self.name}
+    def _tokens(self, y_true: Any, y_pred: Any, weights: Any) -> tuple[Any, Any, Any]:
+        mask, variable = _compat.get_mask(y_pred), labels.is_variable(y_true, y_pred, weights)
+        if not labels.is_variable(y_pred):
+            y_pred = tf.convert_to_tensor(y_pred)
+        if not variable and (y_pred.shape.rank < 3 if mask is None else mask.shape.rank < 2):
+            return y_true, y_pred, weights
+        stock.refuse_per_token(self.metric, labels.as_rows(y_true), y_pred)
+        if variable or stock.name_of(self.metric) is None:
+            return labels.align(y_true, y_pred, weights, mask)[:3]
+        y_true, y_pred, weights, real = labels.hide(y_true, y_pred, weights, mask)
+        return y_true, y_pred, tf.cast(real, self.dtype) if weights is None else weights
 
 
 @keras.saving.register_keras_serializable(package="kerasprefetch.metrics")
 class SparseCategoricalAccuracy(PerToken):
-    """The share of real tokens whose best-scored class is their label. See `PerToken`.
+    """The fraction of real tokens whose best-scored class is their label. See `PerToken`.
 
     Args:
         name: The name in logs.
         dtype: The dtype of the result.
+        ignore_class: A class id whose tokens do not count.
 
     Example:
         >>> tags = tf.ragged.constant([[0, 1, 1], [1]])
@@ -79,8 +67,26 @@ class SparseCategoricalAccuracy(PerToken):
         0.75
     """
 
-    def __init__(self, name: str = "sparse_categorical_accuracy", dtype: Any = None) -> None:
+    def __init__(
+        self,
+        name: str = "sparse_categorical_accuracy",
+        dtype: Any = None,
+        ignore_class: int | None = None,
+    ) -> None:
         super().__init__(keras.metrics.SparseCategoricalAccuracy(name=name, dtype=dtype))
+        if ignore_class is not None and not isinstance(ignore_class, numbers.Integral):
+            raise _validation.bad_argument("ignore_class", "an integer or None", ignore_class)
+        self.ignore_class = None if ignore_class is None else int(ignore_class)
+
+    def _tokens(self, y_true: Any, y_pred: Any, weights: Any) -> tuple[Any, Any, Any]:
+        y_true, y_pred, weights = super()._tokens(y_true, y_pred, weights)
+        if self.ignore_class is not None:
+            counted = tf.cast(
+                tf.reshape(tf.cast(y_true, tf.int64), [-1]) != self.ignore_class, self.dtype
+            )
+            given = 1 if weights is None else tf.reshape(tf.cast(weights, self.dtype), [-1])
+            weights = counted * given
+        return y_true, y_pred, weights
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "dtype": self.dtype}
+        return {"name": self.name, "dtype": self.dtype, "ignore_class": self.ignore_class}

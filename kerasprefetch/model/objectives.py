@@ -96,15 +96,15 @@ class _Term:
         if _is_stock(loss) and labels.is_variable(y_true, y_pred, weights):
             loss = losses.PerToken(loss)
         if isinstance(loss, losses.PerToken):
-            share = loss._share(y_true, y_pred, weights)
+            share = loss.sum_and_count(y_true, y_pred, weights)
         else:
-            share = reductions.share_of(loss, y_true, y_pred, weights)
+            share = reductions.sum_and_count(loss, y_true, y_pred, weights)
 
         if tf.distribute.get_replica_context() is not None:
             if loss.reduction == "sum":
                 # Keras reports the mean of the batches' sums.
-                size = reductions.sum_over_replicas(share.size)
-                self.mean.add(share.total * size, share.size)
+                size = reductions.sum_over_replicas(share.count)
+                self.mean.add(share.total * size, share.count)
             else:
                 self.mean.add(*share)
         if loss.reduction in (None, "none"):

@@ -71,3 +71,31 @@ def test_a_plain_keras_model_stops_early_and_reloads(tmp_path):
     model.save(tmp_path / "model.keras")
     logs = keras.saving.load_model(tmp_path / "model.keras").evaluate(x, y, 1, 0, return_dict=True)
     assert (logs["hits"], logs["top"]) == (0.75, 0.75)
+
+
+def test_accuracy_leaves_out_the_ignored_class():
+    config = kp.metrics.SparseCategoricalAccuracy(ignore_class=-100).get_config()
+    accuracy = kp.metrics.SparseCategoricalAccuracy.from_config(config)
+    scores = tf.ragged.constant([[[1.0, 0], [1, 0], [1, 0]], [[1, 0]]], ragged_rank=1)
+    tags = tf.ragged.constant([[0, -100, -100], [1]])
+    assert accuracy(tags, scores, sample_weight=[1, 3]) == 1 / 4
+
+
+def test_losses_and_metrics_compile_with_xla_on_masked_dense_input():
+    loss, accuracy = (
+        kp.losses.SparseCategoricalCrossentropy(),
+        kp.metrics.SparseCategoricalAccuracy(),
+    )
+
+    @tf.function(jit_compile=True)
+    def step(tags, scores):
+        with tf.GradientTape() as tape:
+            tape.watch(scores)
+            scores._keras_mask = tags >= 0
+            value = loss(tags, scores)
+        return value, accuracy(tags, scores), tape.gradient(value, scores)
+
+    scores = tf.constant([[[0.8, 0.2], [0.6, 0.4]], [[0.5, 0.5], [np.nan, 0]]])
+    value, correct, gradient = step(tf.constant([[0, 1], [1, -1]]), scores)
+    np.testing.assert_allclose([value, correct], [-np.log([0.8, 0.4, 0.5]).mean(), 1 / 3], 1e-5)
+    assert gradient[1, 1].numpy().tolist() == [0, 0]

@@ -1,0 +1,97 @@
+"""What is known of Keras's own losses and metrics: which apply per token, and which per row."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch._compat import training as _compat
+from kerasprefetch._ops import checks
+
+# These, and all with "categorical" in their name, treat the last axis as one vector.
+_OF_VECTORS = ("kldivergence", "cosinesimilarity", "pearsoncorrelation", "concordancecorrelation")
+
+
+@functools.cache
+def _names() -> dict[Any, str]:
+    members = [*vars(keras.losses).values(), *vars(keras.metrics).values()]
+    return {each: each.__name__.replace("_", "").lower() for each in members if callable(each)}
+
+
+def name_of(objective: Any) -> str | None:
+    """The name of Keras's own loss or metric, such as "meansquarederror". `None` for a user's."""
+    core = _compat.wrapped_function(objective) if _wraps_function(objective) else type(objective)
+    return next((name for each, name in _names().items() if each is core), None)
+
+
+def _wraps_function(objective: Any) -> bool:
+    wrappers = (keras.losses.MeanSquaredError.__base__, keras.metrics.MeanMetricWrapper)
+    return type(objective) in (*wrappers, FunctionLoss)
+
+
+def needs_whole_rows(objective: Any, labels: Any, predictions: Any) -> bool:
+    """Whether a stock `objective` compares the tokens of a row with each other."""
+    name = name_of(objective) or ""
+    if name in ("ctc", "dice", "tversky"):
+        return name == "ctc" or _options(objective).get("axis") is not None
+    if "categorical" not in name and name not in _OF_VECTORS:
+        return False
+    if name.startswith("sparse"):
+        # One label per row names one of the row's items.
+        one_label = labels.shape[1:].num_elements() == 1
+        return one_label and _one_number_per_token(predictions, or_width_one=True)
+    along_tokens = _options(objective).get("axis", -1) != -1
+    return along_tokens or _one_number_per_token(predictions, name not in _OF_VECTORS)
+
+
+def _one_number_per_token(predictions: Any, or_width_one: bool) -> bool:
+    mask = _compat.get_mask(predictions)
+    if isinstance(predictions, tf.RaggedTensor):
+        token_shape = predictions.flat_values.shape[1:]
+    elif mask is not None and mask.shape.rank > 1:
+        token_shape = predictions.shape[mask.shape.rank :]
+    else:
+        return False
+    return token_shape.rank == 0 or (or_width_one and token_shape == [1])
+
+
+def refuse_per_token(objective: Any, labels: Any, predictions: Any) -> None:
+    """Raises `ValueError` if `objective` would give a meaningless result on single tokens."""
+    if needs_whole_rows(objective, labels, predictions):
+        raise ValueError(
+            f"`{objective.name}` compares the tokens of a row with each other, so it cannot be "
+            f"applied per token. Use `PerRow`. Received: y_pred.shape={predictions.shape}"
+        )
+
+
+def classes_in_range(loss: keras.Loss, labels: Any, predictions: Any) -> Any:
+    """`labels`, checked if they are class ids: a GPU kernel gives NaN for one out of range."""
+    if not (name_of(loss) or "").startswith("sparse") or not isinstance(labels, tf.Tensor):
+        return labels
+    options = _options(loss)
+    count = tf.shape(predictions, tf.int64)[options.get("axis", -1)]
+    ids = tf.cast(labels, tf.int64)
+    if options.get("ignore_class") is not None:
+        ids *= tf.cast(ids != options["ignore_class"], tf.int64)
+    message = ["A label is outside the range of the classes. Classes and labels:", count, labels]
+    return checks.require((ids >= 0) & (ids < count), message, labels)
+
+
+def _options(objective: Any) -> dict[str, Any]:
+    """The arguments of a stock loss or metric. One that is made of a function has none."""
+    return {} if _wraps_function(objective) else objective.get_config()
+
+
+class FunctionLoss(keras.Loss):
+    """A loss function as a `keras.Loss`."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        super().__init__(name=getattr(fn, "__name__", "loss").strip("<>"))
+        self.fn = fn
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        if y_true.shape.rank == y_pred.shape.rank - 1 and y_pred.shape[-1] == 1:
+            y_true = y_true[..., None]
+        return self.fn(y_true, y_pred)

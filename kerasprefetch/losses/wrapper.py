@@ -1,0 +1,35 @@
+"""The base of the losses that apply another loss to the tokens or the rows of a batch."""
+
+from typing import Any
+
+import keras
+
+from kerasprefetch import _validation
+from kerasprefetch.losses import reductions, stock
+
+
+class Wrapper(keras.Loss):
+    """Holds a loss, a loss function or the name of one, and takes over its reduction."""
+
+    def __init__(self, loss: Any, name: str | None = None) -> None:
+        if not (isinstance(loss, (str, dict)) or callable(loss)):
+            raise _validation.bad_argument("loss", "a Keras loss, a function or a name", loss)
+        given = keras.losses.get(loss)
+        self._given: Any = given._given if isinstance(given, type(self)) else given
+        is_function = not isinstance(self._given, keras.Loss)
+        self.loss = stock.FunctionLoss(self._given) if is_function else self._given
+        super().__init__(name or self.loss.name, self.loss.reduction, self.loss.dtype)
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        if self.reduction in reductions.UNREDUCED:
+            return self._unreduced(y_true, y_pred, sample_weight)
+        return reductions.reduce(self.sum_and_count(y_true, y_pred, sample_weight), self.reduction)
+
+    def sum_and_count(self, y_true: Any, y_pred: Any, sample_weight: Any) -> reductions.SumAndCount:
+        raise NotImplementedError
+
+    def _unreduced(self, y_true: Any, y_pred: Any, weights: Any) -> Any:
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        return {"loss": keras.losses.serialize(self._given), "name": self.name}

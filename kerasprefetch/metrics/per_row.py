@@ -1,0 +1,43 @@
+"""Metrics over a whole list or sequence."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch._compat import training as _compat
+from kerasprefetch._ops import labels, whole_rows
+from kerasprefetch.losses import stock
+from kerasprefetch.metrics.wrapper import Wrapper
+
+
+@keras.saving.register_keras_serializable(package="kerasprefetch.metrics")
+class PerRow(Wrapper):
+    """Feeds any Keras metric whole rows, with no padding.
+
+    Use it for a metric that compares the items of a row, such as the ranking metrics of keras-rs.
+    It takes the data of `kp.losses.PerRow`. Empty rows do not count.
+
+    Args:
+        metric: A `keras.Metric`, or a metric function or its name.
+        name: The name in logs. By default that of `metric`.
+
+    Example:
+        >>> best_is_clicked = kp.metrics.PerRow(keras.metrics.CategoricalAccuracy())
+        >>> clicked = tf.ragged.constant([[1, 0], [0, 0, 1]])
+        >>> float(best_is_clicked(clicked, tf.ragged.constant([[-1.0, -2.0], [3.0, 2.0, 1.0]])))
+        0.5
+    """
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        mask = _compat.get_mask(y_pred)
+        if mask is None and not labels.is_variable(y_true, y_pred, sample_weight):
+            self.metric.update_state(y_true, y_pred, sample_weight=sample_weight)
+            return
+
+        def update(y_true: tf.Tensor, y_pred: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor:
+            self.metric.update_state(y_true, y_pred, sample_weight=weights)
+            return tf.zeros(tf.shape(y_pred)[:1])
+
+        same_lengths = stock.name_of(self.metric) is not None
+        whole_rows.apply(update, y_true, y_pred, sample_weight, mask, same_lengths)
