@@ -18,7 +18,7 @@ def chosen_parts(doc: str, *parts: Callable[..., Any]) -> tuple[Path, list[Calla
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=doc.splitlines()[0])
     parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--only", "--parts", nargs="+", choices=by_name, default=list(by_name))
     args = parser.parse_args()
     return args.data_dir, [by_name[name] for name in args.only]
 

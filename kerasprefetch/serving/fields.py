@@ -17,6 +17,7 @@ from kerasprefetch import tracing
 from kerasprefetch._ops.checks import assertion
 from kerasprefetch._ops.rows import count_rows
 from kerasprefetch._values import convert, lists
+from kerasprefetch.serving import quick
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -145,8 +146,14 @@ class Field:
         ]
         return tf.sparse.reorder(tracing.after(checks, tf.SparseTensor(indices, values, shape)))
 
+    @functools.cached_property
+    def _convert_quickly(self) -> quick.Converter:
+        return quick.converter(self.spec)
+
     def to_arrays(self, value: Any) -> dict[str, np.ndarray]:
         """`split` for what a caller passes: lists, arrays or tensors."""
+        if arrays := self._convert_quickly(value):
+            return dict(zip(self.keys, arrays, strict=True))
         if self.is_sparse and isinstance(value, Mapping) and set(value) == set(_SPARSE_PARTS):
             parts = zip(self.tensor_specs().items(), _SPARSE_PARTS, strict=True)
             return {key: Field(key, s).to_arrays(value[part])[key] for (key, s), part in parts}

@@ -1,7 +1,9 @@
 """Scores a large batch of text in pieces, side by side: each string op uses one core alone."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from kerasprefetch.serving.endpoints import Endpoint
@@ -14,6 +16,12 @@ PIECE_ROWS = 128
 def _is_dense_batch(part: Any) -> bool:
     dense = isinstance(part, (tf.Tensor, tf.TensorSpec))
     return dense and bool(part.shape.rank) and part.shape[0] is None
+
+
+def is_large(arrays: Iterable[np.ndarray]) -> bool:
+    """Whether a request has enough text to be scored in pieces."""
+    texts = [array for array in arrays if array.dtype == object and array.size > PIECE_ROWS]
+    return sum(sum(map(len, array.ravel().tolist())) for array in texts) > MIN_BYTES
 
 
 def in_pieces(endpoint: Endpoint, core: Any) -> Any:

@@ -47,8 +47,7 @@ class Predictor:
         ]
         rows = (batches.count_rows(values[0]) or 0) if values else 0
         if rows <= self._batch_size or not self._can_divide(values, rows):
-            # A graph spreads a large request over the cores, if it is not held to this thread.
-            return self._score(values, inline=rows <= parallel.PIECE_ROWS)
+            return self._score(values, alone=True)
 
         def score(start: int) -> Any:
             return self._score([value[start : start + self._batch_size] for value in values])
@@ -70,8 +69,10 @@ class Predictor:
             for value in values
         )
 
-    def _score(self, values: list[Any], inline: bool = True) -> Any:
+    def _score(self, values: list[Any], alone: bool = False) -> Any:
         arrays = self._signature.encode(values)
+        # The graph spreads a large request over the cores, unless it is held to this thread.
+        inline = not (alone and parallel.is_large(arrays.values()))
         return self._signature.decode(self._session.run(arrays, inline))
 
 
