@@ -5,6 +5,7 @@ from kerasprefetch.data.batching.order import predict_in_order
 from kerasprefetch.data.batching.ragged import ragged_batch
 from kerasprefetch.data.cache import cached_map, cachers, modifiers
 from kerasprefetch.data.device import prefetch_to_device
+from kerasprefetch.data.holdout import hold_out
 from kerasprefetch.data.lists import from_lists
 from kerasprefetch.data.profiling import Profile, profile
 from kerasprefetch.data.staging import share, stage
@@ -23,6 +24,7 @@ __all__ = [
     "from_arrow",
     "from_lists",
     "from_tfds",
+    "hold_out",
     "modifiers",
     "predict_in_order",
     "prefetch_to_device",

@@ -210,7 +210,7 @@ class _Regroup:
                 batch = padding.pad(batch, self.padding_values, self.with_lengths)
             return (batch_columns[-1], batch) if self.with_positions else batch
 
-        return _compat.light_map(batches, finish)
+        return sources.declare_batched(_compat.light_map(batches, finish), True)
 
     def _count(self, dataset: tf.data.Dataset) -> tf.Tensor | None:
         """The number of batches, where the number of the input's elements settles it."""

@@ -86,7 +86,9 @@ def read_table(
     with tf.init_scope():
         tensors = arrow.to_tensors(table.empty() if held is None else held)
     if held is not None:
-        return sources.shard_by_element(arrow.slices(tensors, batch_size))
+        return sources.declare_batched(
+            sources.shard_by_element(arrow.slices(tensors, batch_size)), batch_size is not None
+        )
 
     signature = tf.nest.map_structure(_any_number_of_rows, tensors)
     chunks = tf.data.Dataset.from_generator(
@@ -94,7 +96,7 @@ def read_table(
     )
     dataset = chunks.prefetch(1).flat_map(lambda chunk: arrow.slices(chunk, batch_size))
     dataset = sources.with_cardinality(dataset, -(-table.rows // (batch_size or 1)))
-    return sources.shard_by_element(dataset)
+    return sources.declare_batched(sources.shard_by_element(dataset), batch_size is not None)
 
 
 class _Table:

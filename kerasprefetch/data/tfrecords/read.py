@@ -109,7 +109,7 @@ def _pipeline(
     if counted:
         total = sum(span.records for span in spans)
         dataset = sources.with_cardinality(dataset, -(-total // (batch_size or 1)))
-    return sources.shard_by_element(dataset)
+    return sources.declare_batched(sources.shard_by_element(dataset), batch_size is not None)
 
 
 def _record_size(spans: list[stream.Span]) -> int:
