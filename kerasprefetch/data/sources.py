@@ -1,10 +1,12 @@
-"""What all sources share: finding files, cardinality, and sharding between workers."""
+"""What all sources need: finding and opening files, cardinality, and sharding between workers."""
 
+import io
 import json
 import os
 import random
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
 
 import tensorflow as tf
 
@@ -12,49 +14,102 @@ from kerasprefetch import _validation
 
 Path = str | os.PathLike[str]
 
+# Files that Spark, Hadoop and Dask leave beside the data.
+_MARKERS = r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*\.crc|.*_\$folder\$"
+_HIDDEN = re.compile(rf"\..*|_[^=]*|{_MARKERS}")
 
-def find_files(path: Path | Sequence[Path]) -> list[str]:
-    """The files that `path` stands for: a file, a folder, a pattern, or a list of those."""
+
+def as_list(path: Path | Sequence[Path]) -> list[str]:
+    """The argument `path`, which is one path or a list of them, as a list of strings."""
     entries: Any = path if isinstance(path, list | tuple) else [path]
     if not entries or not all(isinstance(entry, str | os.PathLike) for entry in entries):
         raise _validation.bad_argument("path", "a file, folder or pattern, or a list of them", path)
-    files = []
-    for entry in map(os.fspath, entries):
-        if tf.io.gfile.isdir(entry):
-            names = [name for name in tf.io.gfile.listdir(entry) if not name.startswith((".", "_"))]
-            found = [tf.io.gfile.join(entry, name) for name in names]
-        else:
-            found = [entry] if tf.io.gfile.exists(entry) else _glob(entry)
-        found = sorted(file for file in found if not tf.io.gfile.isdir(file))
-        if not found:
-            raise FileNotFoundError(f'`path` matches no file. Received: path="{entry}"')
-        files += found
-    return [absolute(file) for file in files]
+    return list(map(os.fspath, entries))
+
+
+def find_files(entry: str, partitioned: bool = False) -> list[str]:
+    """The files that a file, folder or pattern stands for, in the order of their names.
+
+    With `partitioned`, subfolders with names such as `day=3` are searched too.
+    """
+
+    def search(paths: list[str]) -> Iterator[str]:
+        for path in sorted(paths):
+            if not tf.io.gfile.isdir(path):
+                yield absolute(path)
+            elif partitioned and "=" in os.path.basename(path):
+                yield from search(_contents(path))
+
+    if tf.io.gfile.isdir(entry):
+        found = list(search(_contents(entry)))
+    else:
+        found = list(search([entry] if tf.io.gfile.exists(entry) else _glob(entry)))
+    if not found:
+        raise FileNotFoundError(f'`path` matches no file. Received: path="{entry}"')
+    return found
+
+
+def _contents(folder: str) -> list[str]:
+    names = [name.rstrip("/") for name in tf.io.gfile.listdir(folder)]
+    return [tf.io.gfile.join(folder, name) for name in names if not _HIDDEN.fullmatch(name)]
 
 
 def _glob(pattern: str) -> list[str]:
     try:
-        return tf.io.gfile.glob(pattern)
+        paths = tf.io.gfile.glob(pattern)
     except tf.errors.NotFoundError:
         return []
+    return [path for path in paths if not re.fullmatch(_MARKERS, os.path.basename(path))]
+
+
+def is_local(path: str) -> bool:
+    """Whether Python's own functions can open `path`, unlike a URL such as `gs://bucket/file`."""
+    return "://" not in path
+
+
+def open_file(path: str) -> IO[bytes]:
+    """A file on any of TensorFlow's file systems, as a standard binary file to read."""
+    return open(path, "rb") if is_local(path) else io.BufferedReader(_RawGFile(path))
+
+
+class _RawGFile(io.RawIOBase):
+    """`GFile` lacks parts of the file protocol that Arrow and the decompressors use."""
+
+    def __init__(self, path: str) -> None:
+        self._file = tf.io.gfile.GFile(path, "rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._file.seek(offset, whence)
+        return self._file.tell()
 
 
 def absolute(path: str) -> str:
     """`path` as a process with another working directory must spell it."""
-    return path if "://" in path else os.path.abspath(path)
+    return os.path.abspath(path) if is_local(path) else path
 
 
 def with_cardinality(dataset: tf.data.Dataset, count: int) -> tf.data.Dataset:
     """`dataset`, declared to have `count` elements.
 
-    `assert_cardinality` would fail on a tf.data service worker, which sees only a share of them.
-    What is appended here is empty but counts as endless, which lets `take` state the count.
+    `assert_cardinality` would fail on a tf.data service worker, which sees only some of them.
+    The appended dataset is empty but counts as infinite, which lets `take` state the count.
     """
     return dataset.concatenate(dataset.repeat().skip(-1)).take(count)
 
 
 def shard_by_element(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Makes tf.distribute share out elements, which is right for any number of files."""
+    """Makes tf.distribute shard by element, which is right for any number of files."""
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     return dataset.with_options(options)
@@ -72,7 +127,7 @@ def declared_batched(dataset: tf.data.Dataset) -> bool | None:
 
 
 def agreed_seed(seed: Any) -> int:
-    """`seed`, or for `None` one on which all workers agree, as sharing out elements needs."""
+    """`seed`, or for `None` one on which all workers agree, which sharding by element needs."""
     if seed is not None:
         return _validation.integer("seed", seed, minimum=0)
     resolver = getattr(tf.distribute.get_strategy(), "cluster_resolver", None)

@@ -1,6 +1,6 @@
-"""Arrow tables as datasets."""
+"""Arrow's types and arrays, and their conversion to tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,160 +8,132 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from kerasprefetch import _validation
-from kerasprefetch.data import sources
-from kerasprefetch.data.tables import names
+from kerasprefetch.data.tables import files
 
 MAX_DEPTH = 32
+TEXT = pa.large_string()
 
-# Says where a row of an array came from, for an error message.
-Locator = Callable[[int], str]
-
-
-def from_arrow(
-    table: Any,
-    columns: Sequence[str | int] | Mapping[str, str | int] | None = None,
-    *,
-    batch_size: int | None = None,
-    defaults: Mapping[str, Any] | None = None,
-) -> tf.data.Dataset:
-    """Makes a dataset of dicts, one a row, from a copy of an Arrow table.
-
-    List columns become variable-length, fixed-size lists dense, and structs dicts. Dictionary
-    columns give their values, and dates, times and durations the integers that Arrow stores. The
-    dataset runs on the tf.data service if it is under 2 GB.
-
-    Args:
-        table: A `pyarrow.Table`, or what `pyarrow.table` takes, such as a pandas `DataFrame`.
-        columns: The columns to keep, by name or position; a dict also renames them.
-        batch_size: Yield batches, in which list columns are ragged.
-        defaults: For each column that may have nulls, the value that stands for them. Any other
-            null is an error.
-
-    Returns:
-        A dataset of known cardinality.
-
-    >>> import pyarrow as pa
-    >>> table = pa.table({"ids": [[3, 1], [], [4]]})
-    >>> next(iter(kp.data.from_arrow(table, batch_size=3)))
-    {'ids': <tf.RaggedTensor [[3, 1], [], [4]]>}
-    """
-    batch_size = _validation.optional_integer("batch_size", batch_size)
-    try:
-        table = table if isinstance(table, pa.Table) else pa.table(table)
-    except (TypeError, ValueError, AttributeError) as error:
-        raise _validation.bad_argument("table", "a `pyarrow.Table`", table) from error
-    if not table.num_columns:
-        raise _validation.bad_argument("table", "a table with a column", table)
-    positions = names.select(table.column_names, names.wanted(columns), "`table`")
-    fills = names.by_column("defaults", defaults, list(positions))
-    arrays = {
-        key: without_nulls(table.column(position), key, fills.get(key), "`table`, row {}".format)
-        for key, position in positions.items()
-    }
-    return sources.shard_by_element(slices(to_tensors(pa.table(arrays)), batch_size))
-
-
-@tf.autograph.experimental.do_not_convert
-def slices(tensors: dict[str, Any], batch_size: int | None) -> tf.data.Dataset:
-    """The rows of `tensors`, singly or in batches."""
-    if batch_size is None:
-        return tf.data.Dataset.from_tensor_slices(tensors)
-    first = tf.nest.flatten(tensors)[0]
-    rows = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
-    return tf.data.Dataset.range(0, rows, batch_size).map(
-        lambda start: tf.nest.map_structure(lambda part: part[start : start + batch_size], tensors)
-    )
-
-
-def to_tensors(table: pa.Table) -> dict[str, Any]:
-    """The columns of a table that has no nulls."""
-    return {name: _to_tensor(_whole(table[name]), name) for name in table.column_names}
-
-
-def without_nulls(array: Any, name: str, default: Any, locate: Locator) -> pa.Array:
-    """`array` in a plain type, with `default` for its nulls, or an error that names the first."""
-    array = _whole(plain(array, name))
-    if array.null_count and default is not None:
-        try:
-            if pa.types.is_null(array.type):
-                array = pa.nulls(len(array), pa.scalar(default).type)
-            filler = pa.array([default]).cast(array.type)
-        except (pa.ArrowException, OverflowError) as error:
-            expected = f'a value of type {array.type} for column "{name}"'
-            raise _validation.bad_argument("defaults", expected, default) from error
-        array = pc.fill_null(array, filler[0])
-    row = _first_null(array)
-    if row is not None and array[row].is_valid:
-        raise ValueError(f'{locate(row)}: column "{name}" has a null inside its value.')
-    if row is not None:
-        raise ValueError(
-            f'{locate(row)}: column "{name}" has no value. Say what stands for it with '
-            f'defaults={{"{name}": ...}}, or leave the column out with `columns`.'
-        )
-    return array
-
-
-def plain(array: Any, name: str) -> Any:
-    """`array` with no dictionary, and with offsets that can pass 2 GB."""
-    return array.cast(retyped(array.type, lambda leaf: _plain_leaf(leaf, name), name))
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_MANY_STRINGS = 256
+_SHORT_STRING = 128
 
 
 def retyped(kind: pa.DataType, leaf: Callable[[Any], Any], name: str, depth: int = 0) -> Any:
-    """`kind` with `leaf` applied to the types inside its lists and structs."""
+    """`kind` with `leaf` applied to the types inside it, and with offsets that can pass 2 GB."""
     if depth > MAX_DEPTH:
         raise ValueError(f'Column "{name}" is nested more than {MAX_DEPTH} deep.')
+    if isinstance(kind, pa.BaseExtensionType):
+        return retyped(kind.storage_type, leaf, name, depth)
     if pa.types.is_struct(kind):
         return pa.struct([(f.name, retyped(f.type, leaf, name, depth + 1)) for f in kind])
     if pa.types.is_map(kind):
         kind = pa.list_(pa.struct([kind.key_field, kind.item_field]))
-    if not _is_list(kind):
-        return leaf(kind)
+    if not is_list(kind):
+        return leaf(kind.value_type if pa.types.is_dictionary(kind) else kind)
     inner = retyped(kind.value_type, leaf, name, depth + 1)
     fixed = pa.types.is_fixed_size_list(kind)
     return pa.list_(inner, kind.list_size) if fixed else pa.large_list(inner)
 
 
-def _plain_leaf(kind: pa.DataType, name: str) -> pa.DataType:
-    types = pa.types
-    if types.is_dictionary(kind):
-        return _plain_leaf(kind.value_type, name)
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        return pa.large_string()
-    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(
-        kind
-    ):
-        return pa.large_binary()
-    if (types.is_primitive(kind) and not types.is_interval(kind)) or types.is_null(kind):
-        return kind
-    raise ValueError(
-        f'Column "{name}" has the type {kind}, which no tensor can hold. Convert it, or leave it '
-        "out with `columns`."
-    )
+def leaves(kind: pa.DataType, name: str) -> list[pa.DataType]:
+    """The types inside the lists and structs of `kind`."""
+    found = []
+
+    def collect(leaf: pa.DataType) -> pa.DataType:
+        found.append(leaf)
+        return leaf
+
+    retyped(kind, collect, name)
+    return found
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def plain(kind: pa.DataType, name: str) -> pa.DataType:
+    """The type in which a tensor can hold values of type `kind`."""
+
+    def convert(leaf: pa.DataType) -> pa.DataType:
+        types = pa.types
+        if leaf in (pa.string(), TEXT, pa.string_view()):
+            return TEXT
+        if leaf in _BYTES or types.is_fixed_size_binary(leaf):
+            return pa.large_binary()
+        if types.is_decimal(leaf):
+            return pa.float64() if leaf.scale > 0 else pa.int64()
+        if (types.is_primitive(leaf) and not types.is_interval(leaf)) or types.is_null(leaf):
+            return leaf
+        raise ValueError(
+            f'Column "{name}" has the type {leaf}, which no tensor can hold. Convert it, or leave '
+            "it out with `columns`."
+        )
+
+    return retyped(kind, convert, name)
+
+
+def is_list(kind: pa.DataType) -> bool:
     types = pa.types
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
 
 
-def _whole(array: Any) -> pa.Array:
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+def whole(array: Any) -> pa.Array:
+    """A chunked array in one piece."""
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
-def _first_null(array: pa.Array) -> int | None:
-    if array.null_count:
-        return pc.index(array.is_null(), True).as_py()
-    if pa.types.is_struct(array.type):
-        rows = [_first_null(field) for field in array.flatten()]
-        return min((row for row in rows if row is not None), default=None)
-    if _is_list(array.type) and (item := _first_null(array.flatten())) is not None:
-        return int(np.searchsorted(_row_splits(array), item, side="right")) - 1
-    return None
+def row_splits(lists: pa.Array) -> np.ndarray:
+    """Where each list starts and ends in `lists.flatten()`."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def _row_splits(array: pa.Array) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(pc.list_value_length(array).to_numpy(), dtype=np.int64)])
+def row_of(splits: np.ndarray, item: int) -> int:
+    """The list to which an item belongs."""
+    return int(np.searchsorted(splits, item, side="right")) - 1
+
+
+def string_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and the bytes of large strings, of which there must be at least one."""
+    _, offsets, data = array.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def describe(array: pa.Array, row: int, name: str, locate: files.Locator) -> str:
+    """The start of a message about one cell."""
+    if array.type == TEXT:
+        value = f'"{array[row].as_buffer()[:60].to_pybytes().decode(errors="replace")}"'
+    else:
+        value = f"{array[row]!s:.60}"
+    return f'{locate(row)}: column "{name}" has {value}'
+
+
+def cast(
+    array: pa.Array, kind: pa.DataType, name: str, locate: files.Locator, shown: Any = None
+) -> pa.Array:
+    """`array` as `kind`, or an error that names the first cell, of `shown`, that does not fit."""
+    if array.type == kind:
+        return array
+    options = pc.CastOptions(kind, allow_time_truncate=True)
+    try:
+        return array.cast(options=options)
+    except pa.ArrowException:
+        start, stop = 0, len(array)
+    if not stop:
+        raise ValueError(f'Column "{name}" holds {array.type}, which cannot be read as {kind}.')
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            # Casting a slice of lists would look at the items of all of them.
+            array.take(np.arange(start, middle)).cast(options=options)
+            start = middle
+        except pa.ArrowException:
+            stop = middle
+    cell = describe(array if shown is None else shown, start, name, locate)
+    raise ValueError(f"{cell}, which is not of type {kind}. Choose a type with `types`.")
+
+
+def to_tensors(table: pa.Table) -> dict[str, Any]:
+    """The columns of a table that has plain types and no nulls."""
+    columns = zip(table.column_names, table.columns, strict=True)
+    return {name: _to_tensor(whole(column), name) for name, column in columns}
 
 
 def _to_tensor(array: pa.Array, name: str) -> Any:
@@ -170,8 +142,8 @@ def _to_tensor(array: pa.Array, name: str) -> Any:
         if not kind.num_fields:
             raise ValueError(f'Column "{name}" holds objects with nothing in them.')
         return {f.name: _to_tensor(a, name) for f, a in zip(kind, array.flatten(), strict=True)}
-    if _is_list(kind):
-        splits = _row_splits(array)
+    if is_list(kind):
+        splits = row_splits(array)
 
         def partition(values: Any) -> Any:
             if not pa.types.is_fixed_size_list(kind):
@@ -185,5 +157,13 @@ def _to_tensor(array: pa.Array, name: str) -> Any:
         array = array.view(pa.int64() if kind.bit_width == 64 else pa.int32())
     elif not pa.types.is_primitive(kind) or pa.types.is_null(kind):
         # As bytes, text is not decoded only to be encoded again, and need not be valid.
-        return tf.constant(array.cast(pa.large_binary()).to_numpy(zero_copy_only=False), tf.string)
+        return _to_strings(array.cast(pa.large_binary()))
     return tf.constant(array.to_numpy(zero_copy_only=False))
+
+
+def _to_strings(array: pa.Array) -> tf.Tensor:
+    if len(array) < _MANY_STRINGS or array.nbytes > _SHORT_STRING * len(array):
+        return tf.constant(array.to_numpy(zero_copy_only=False), tf.string)
+    # Cutting up one long string avoids making a Python object for each short one.
+    offsets, data = string_buffers(array)
+    return tf.strings.substr(data.tobytes(), offsets[:-1], np.diff(offsets))

@@ -1,189 +1,226 @@
-"""The type of a column, learnt from all of its cells before any is converted."""
+"""Columns of delimited files, whose type is learnt from all cells before any is converted."""
 
 import collections
 import dataclasses
-import warnings
+import re
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kerasprefetch.data.tables import arrow
+from kerasprefetch.data.tables import arrow, files, gaps, splitting
 
-# A cell is of the first kind that matches it, and is text if none does.
-KINDS = {
+_NAN = r"(?i:nan)"
+_MARKS = r"(?i:na|n/a|#n/a|<na>|null|none|\\n)|[-?]"
+# A cell is of the first kind that matches it.
+_KINDS = {
     "integer": r"-?(0|[1-9]\d{0,17})|\+(0|[1-9]\d{0,5})",
+    "dotted": r"-?[1-9]\d{0,2}\.\d{3}",
+    "float": r"[-+]?(((0|[1-9]\d*)\.\d*|\.\d+)([eE][-+]?\d{1,3})?|(0|[1-9]\d*)[eE][-+]?\d{1,3}"
+    r"|(?i:inf))",
     "grouped": r"-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3}){2,}|([. '\pZ]\d{3})+[.,]\d+)",
     "comma": r"-?\d+,\d+",
     "code": r"\+?\d+([,| ]+\d+)*",
-    "float": r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?|(?i:inf))",
+    "long": r"-[1-9]\d+",
     "blank": r"",
-    "missing": r"(?i:na|n/a|#n/a|<na>|nan|null|none|\\n)|[-?]",
+    "missing": f"{_NAN}|{_MARKS}",
+    "text": None,
 }
+_NUMBERS = ("integer", "dotted", "float")
+# So many cells of text, if they outnumber the numbers, make it pointless to look at the others.
+_ENOUGH_TEXT = 32
+
+is_number = re.compile("|".join(f"{_KINDS[k]}" for k in (*_NUMBERS, "code", "long"))).fullmatch
+is_gap = re.compile(f"{_KINDS['missing']}").fullmatch
 
 
-@dataclasses.dataclass
-class TypedColumn:
-    """A column of a format that has types of its own."""
+@dataclasses.dataclass(frozen=True)
+class Notation:
+    """How numbers are written. Between semicolons, commas are likely to be decimal marks."""
 
-    name: str
-    asked: pa.DataType | None
-    default: Any
-    found: pa.DataType = dataclasses.field(default_factory=pa.null)
+    decimal: str
+    thousands: str | None
+    semicolons: bool
 
-    def observe(self, array: pa.Array, locate: arrow.Locator) -> None:
-        if self.asked is not None or self.default is None:
-            array = self._convert(array, locate)
-        kind = arrow.plain(array, self.name).type
-        try:
-            schemas = [pa.schema([("", self.found)]), pa.schema([("", kind)])]
-            self.found = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except pa.ArrowException:
-            raise ValueError(
-                f'{locate(max(pc.index(array.is_valid(), True).as_py(), 0))}: column "{self.name}" '
-                f"holds {kind}, but earlier rows hold {self.found}. Choose a type with `types`."
-            ) from None
-
-    def settle(self) -> None:
-        if self.default is not None:
-            filled = arrow.without_nulls(pa.nulls(1, self.found), self.name, self.default, str)
-            self.found = arrow.plain(filled, self.name).type
-
-    def convert(self, array: pa.Array, locate: arrow.Locator) -> pa.Array:
-        array = _cast(arrow.plain(array, self.name), self.found, self.name, locate)
-        return arrow.without_nulls(array, self.name, self.default, locate)
-
-    def _convert(self, array: pa.Array, locate: arrow.Locator) -> pa.Array:
-        if self.asked is not None:
-            kind = arrow.retyped(array.type, lambda _: self.asked, self.name)
-            array = _cast(array, kind, self.name, locate)
-        return arrow.without_nulls(array, self.name, self.default, locate)
-
-
-@dataclasses.dataclass
-class TextColumn:
-    """A column of a delimited file, in which every cell is text until all prove to be numbers."""
-
-    name: str
-    asked: pa.DataType | None
-    default: Any
-    separator: str | None
-    decimal: str | None
-    expects_decimal_comma: bool
-    found: pa.DataType = dataclasses.field(default_factory=pa.large_string)
-    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    examples: dict[str, str] = dataclasses.field(default_factory=dict)
-
-    def observe(self, array: pa.Array, locate: arrow.Locator) -> None:
-        if self.asked is not None:
-            self.convert(array, locate)
-            return
-        cells, _, locate = self._items(array, locate)
-        rest, positions = self._with_decimal_point(cells), np.arange(len(cells))
-        for kind, pattern in [*KINDS.items(), ("text", None)]:
-            matches = _matches(rest, pattern) if pattern is not None else np.ones(len(rest), bool)
-            if matches.any():
-                self.counts[kind] += int(matches.sum())
-                first = int(positions[matches.argmax()])
-                self.examples.setdefault(kind, _cell(cells, first, self.name, locate))
-                rest, positions = rest.filter(~matches), positions[~matches]
-
-    def settle(self) -> None:
-        counts, name = self.counts, self.name
-        numbers = counts["integer"] + counts["float"]
-        as_text = f'types={{"{name}": tf.string}}'
-        if counts["text"]:
-            if 2 * numbers > counts.total():
-                self._warn("text", f"among numbers, so it is read as text. Confirm with {as_text}.")
-        elif counts["code"]:
-            return
-        elif counts["grouped"] or counts["comma"]:
-            example = "comma" if counts["comma"] else "grouped"
-            advice = (
-                f'which may be a number or a list. Give decimal=",", split={{"{name}": ","}} or '
-                f"{as_text}, or save the numbers without separators of thousands."
-            )
-            if self.expects_decimal_comma or not counts["comma"]:
-                raise ValueError(f"{self.examples[example]}, {advice}")
-            self._warn(example, f"{advice} It is read as text.")
-        elif numbers and (numbers >= counts["missing"] or self.default is not None):
-            gap = "blank" if counts["blank"] else "missing"
-            if counts[gap] and self.default is None:
-                raise ValueError(
-                    f"{self.examples[gap]} among numbers. Say what stands for it with "
-                    f'defaults={{"{name}": ...}}, read the column as text with {as_text}, or '
-                    "leave it out with `columns`."
-                )
-            fraction = counts["float"] or isinstance(self.default, float)
-            self.found = pa.float64() if fraction else pa.int64()
-        if self.default is not None and counts.total() == counts["blank"] + counts["missing"]:
-            self.found = arrow.plain(pa.array([self.default]), name).type
-        if self.default is not None:
-            arrow.without_nulls(pa.nulls(1, self.asked or self.found), name, self.default, str)
-
-    def convert(self, array: pa.Array, locate: arrow.Locator) -> pa.Array:
-        cells, offsets, locate = self._items(array, locate)
-        kind = self.asked or self.found
-        is_text = kind == pa.large_string()
-        if self.default is not None:
-            gaps = KINDS["blank"] if is_text else f"{KINDS['blank']}|{KINDS['missing']}"
-            cells = pc.if_else(_matches(cells, gaps), None, cells)
-        if not is_text:
-            numbers = pc.ascii_ltrim(pc.ascii_trim_whitespace(self._with_decimal_point(cells)), "+")
-            cells = _cast(numbers, kind, self.name, locate, shown=cells)
-        cells = arrow.without_nulls(cells, self.name, self.default, locate)
-        return cells if offsets is None else pa.LargeListArray.from_arrays(offsets, cells)
-
-    def _items(self, array: pa.Array, locate: arrow.Locator) -> tuple[pa.Array, Any, arrow.Locator]:
-        """The cells, or the items of the lists in them and where each list starts."""
-        if self.separator is None:
-            return array, None, locate
-        lists = pc.split_pattern(array, self.separator)
-        items = pc.ascii_trim_whitespace(lists.flatten())
-        kept = pc.binary_length(items).to_numpy() > 0
-        offsets = np.concatenate([[0], np.cumsum(kept)])[lists.offsets.to_numpy()]
-        return (
-            items.filter(kept),
-            offsets,
-            lambda item: locate(int(np.searchsorted(offsets, item, side="right")) - 1),
-        )
-
-    def _with_decimal_point(self, cells: pa.Array) -> pa.Array:
+    def standard(self, cells: pa.Array) -> pa.Array:
+        """`cells` with decimal points, and with no separators of thousands."""
+        if self.thousands:
+            mark = r"[ \x{a0}\x{202f}]" if self.thousands == " " else re.escape(self.thousands)
+            grouped = rf"[-+]?\d{{1,3}}({mark}\d{{3}})+({re.escape(self.decimal)}\d+)?"
+            joined = pc.replace_substring_regex(cells, mark, "")
+            cells = pc.if_else(_matches(cells, grouped), joined, cells)
         if self.decimal != ",":
             return cells
         # Beside decimal commas a point may group thousands, so it must not pass for a number.
         return pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
 
-    def _warn(self, kind: str, advice: str) -> None:
-        warnings.warn(f"{self.examples[kind]}, {advice}", stacklevel=1)
+
+@dataclasses.dataclass
+class TextColumn:
+    """A column that is text unless all its cells are numbers. It is used like a `TypedColumn`."""
+
+    name: str
+    asked: pa.DataType | None
+    default: gaps.Default
+    splitter: splitting.Splitter | None
+    notation: Notation
+    found: pa.DataType = dataclasses.field(default_factory=pa.large_string)
+    gap: str | None = None
+    _counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    _examples: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def observe(self, array: pa.Array, locate: files.Locator) -> None:
+        cells, _, locate = self._items(array, locate)
+        if self.asked is not None:
+            row = gaps.first(self._parse(cells, self.asked, locate))
+            if row is not None and self.gap is None:
+                self.gap = f"{arrow.describe(cells, row, self.name, locate)} among numbers"
+            return
+        # The first few cells usually show that a column is text, or that it has fractions.
+        head = 0 if self._counts else 2 * _ENOUGH_TEXT
+        self._count(cells[:head], locate)
+        self._count(cells[head:], lambda row: locate(head + row))
+
+    def _count(self, cells: pa.Array, locate: files.Locator) -> None:
+        counts = self._counts
+        text = counts["text"] + counts["code"]
+        if not len(cells) or (text >= _ENOUGH_TEXT and text > self._numbers):
+            return
+        rest, rows = self.notation.standard(cells), np.arange(len(cells))
+
+        def note(kind: str, matches: np.ndarray) -> None:
+            nonlocal rest, rows
+            if matches.any():
+                counts[kind] += int(np.count_nonzero(matches))
+                if kind not in self._examples:
+                    row = int(rows[matches.argmax()])
+                    self._examples[kind] = arrow.describe(cells, row, self.name, locate)
+                rest, rows = rest.filter(~matches), rows[~matches]
+
+        note("blank", pc.binary_length(rest).to_numpy() == 0)
+        if len(rest) and (kind := _plain_numbers(rest, counts["float"] > 0)):
+            counts[kind] += len(rest)
+            return
+        for kind, pattern in _KINDS.items():
+            if len(rest):
+                note(kind, np.ones(len(rest), bool) if pattern is None else _matches(rest, pattern))
+
+    @property
+    def _numbers(self) -> int:
+        return sum(self._counts[kind] for kind in _NUMBERS)
+
+    def settle(self, guesses: files.Guesses) -> None:
+        quoted = self.splitter is not None and self.splitter.quoted
+        self.found = self.asked or (arrow.TEXT if quoted else self._infer(guesses))
+        if self.default.named is not None:
+            gaps.fill(pa.nulls(1, self.found), self.default, self.name)
+
+    def _infer(self, guesses: files.Guesses) -> pa.DataType:
+        counts, name, numbers = self._counts, self.name, self._numbers
+        fractions = counts["float"] + counts["dotted"]
+        as_text = f'types={{"{name}": tf.string}}'
+
+        def warn(kind: str, advice: str) -> None:
+            guesses.add(kind, f"{self._examples[kind]}, {advice}")
+
+        if counts.total() == counts["blank"] + counts["missing"]:
+            return pa.large_string() if self.default.value(pa.null()) is None else self._of_gaps()
+        if counts["text"] and 2 * numbers > counts.total():
+            warn("text", f"among numbers, so it is read as text. Confirm that with {as_text}.")
+        # A float could not keep long ids apart.
+        if counts["text"] or counts["code"] or (counts["long"] and not fractions):
+            return arrow.TEXT
+        if counts["grouped"] or counts["comma"]:
+            example = "comma" if counts["comma"] else "grouped"
+            advice = (
+                f'which may be a number or a list. Give decimal=",", `thousands`, '
+                f'split={{"{name}": ","}} or {as_text}.'
+            )
+            if self.notation.semicolons or not counts["comma"]:
+                raise ValueError(f"{self._examples[example]}, {advice}")
+            warn(example, f"{advice} It is read as text.")
+            return arrow.TEXT
+        kind = pa.float64() if fractions or isinstance(self.default.named, float) else pa.int64()
+        if self.default.value(kind) is None and counts["missing"] > numbers:
+            advice = f"Give `defaults` to read it as numbers, or confirm with {as_text}."
+            warn("missing", f"among a few numbers, so it is read as text. {advice}")
+            return arrow.TEXT
+        if self.default.value(kind) is None and (counts["blank"] or counts["missing"]):
+            self.gap = f"{self._examples['blank' if counts['blank'] else 'missing']} among numbers"
+        suspect = self.notation.semicolons or counts["integer"]
+        if counts["dotted"] and not counts["float"] and suspect and self.notation.decimal == ".":
+            advice = f'Confirm that with types={{"{name}": tf.float64}}, or give thousands=".".'
+            warn("dotted", f"whose point is read as a decimal point. {advice}")
+        return kind
+
+    def _of_gaps(self) -> pa.DataType:
+        return gaps.fill(pa.nulls(1), self.default, self.name).type
+
+    def convert(self, array: pa.Array, locate: files.Locator) -> pa.Array:
+        cells, splits, locate = self._items(array, locate)
+        values = self._parse(cells, self.found, locate)
+        return values if splits is None else pa.LargeListArray.from_arrays(splits, values)
+
+    def _parse(self, cells: pa.Array, kind: pa.DataType, locate: files.Locator) -> pa.Array:
+        """`cells` as `kind`, with the default for each gap, or a null where there is none."""
+        has_default = self.default.value(kind) is not None
+        if kind == arrow.TEXT:
+            if not has_default:
+                return cells
+            values = _blank_to_null(pc.ascii_trim_whitespace(cells), cells)
+        else:
+            numbers = self.notation.standard(cells)
+            floating = pa.types.is_floating(kind)
+            try:
+                values = _blank_to_null(numbers, numbers).cast(kind)
+            except pa.ArrowException:
+                marks = f"|{_MARKS}" if floating else f"|{_MARKS}|{_NAN}"
+                numbers = pc.ascii_ltrim(pc.ascii_trim_whitespace(numbers), "+")
+                numbers = pc.if_else(_matches(cells, marks), None, numbers)
+                values = arrow.cast(numbers, kind, self.name, locate, shown=cells)
+            if floating and has_default:
+                values = pc.if_else(values.is_null(nan_is_null=True), None, values)
+        return gaps.fill(values, self.default, self.name)
+
+    def _items(self, array: pa.Array, locate: files.Locator) -> tuple[pa.Array, Any, files.Locator]:
+        """The cells, or the items of the lists in them and where each list starts."""
+        array = array.cast(arrow.TEXT)
+        if self.splitter is None:
+            return array, None, locate
+        items, splits = self.splitter.split(array, self.name, locate)
+        return items, splits, lambda item: locate(arrow.row_of(splits, item))
 
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, rf"^\s*({pattern})\s*$").to_numpy(zero_copy_only=False)
 
 
-def _cell(array: pa.Array, row: int, name: str, locate: arrow.Locator) -> str:
-    if array.type == pa.large_string():
-        value = f'"{array[row].as_buffer()[:60].to_pybytes().decode(errors="replace")}"'
-    else:
-        value = f"{array[row]!s:.60}"
-    return f'{locate(row)}: column "{name}" has {value}'
+def _blank_to_null(tested: pa.Array, cells: pa.Array) -> pa.Array:
+    """`cells`, with a null wherever `tested` is empty, and without copying the text."""
+    filled = pc.binary_length(tested).to_numpy() > 0
+    if filled.all():
+        return cells
+    valid = np.packbits(np.concatenate([np.ones(cells.offset, bool), filled]), bitorder="little")
+    buffers = [pa.py_buffer(valid), *cells.buffers()[1:]]
+    return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
 
 
-def _cast(
-    array: pa.Array, kind: pa.DataType, name: str, locate: arrow.Locator, shown: Any = None
-) -> pa.Array:
+def _plain_numbers(cells: pa.Array, has_fractions: bool) -> str | None:
+    """The kind of non-empty cells that are all like `-12` or `0.5`, found without a pattern."""
+    offsets, data = arrow.string_buffers(cells)
+    if data.min() < ord("-") or data.max() > ord("9"):
+        return None
+    points = np.count_nonzero(data == ord("."))
+    starts = offsets[:-1] + (data[offsets[:-1]] == ord("-"))
+    digits = offsets[1:] - starts
+    if (points and not has_fractions) or (digits.max() > 18 and points < len(cells)):
+        return None
+    longer = starts[digits > 1]
+    if (data[longer[data[longer] == ord("0")] + 1] != ord(".")).any():
+        return None  # A leading zero marks a code, such as 007.
     try:
-        return array.cast(kind)
-    except pa.ArrowException:
-        start, stop = 0, len(array)
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        try:
-            array[start:middle].cast(kind)
-            start = middle
-        except pa.ArrowException:
-            stop = middle
-    cell = _cell(array if shown is None else shown, start, name, locate)
-    raise ValueError(f"{cell}, which is not of type {kind}.")
+        cells.cast(pa.float64() if points else pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return "float" if points else "integer"

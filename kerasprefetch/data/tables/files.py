@@ -1,27 +1,28 @@
-"""Opening a table's file: its compression, format and encoding."""
+"""What the readers of all formats have in common: opening a file, and the rows that they yield."""
 
+import abc
 import bz2
-import codecs
 import contextlib
 import dataclasses
 import gzip
-import io
 import lzma
+import os
 import re
 import warnings
 import zlib
-from collections.abc import Iterator
-from typing import IO, Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 
-from kerasprefetch.data.tables import arrow
+from kerasprefetch.data import sources
 
-CHUNK_BYTES = 2**21
-CHUNK_ROWS = 2**14
+BLOCK_BYTES = 2**22
 SAMPLE_BYTES = 2**16
 
-_COMPRESSIONS: dict[bytes, Any] = {
+_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY|\x17rE)": bz2.open,
     rb"\xfd7zXZ": lzma.open,
@@ -32,43 +33,85 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     b"ARROW1": "an Arrow file, which is for `from_arrow`",
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+
+# Says where a row of an array came from, for an error message.
+Locator = Callable[[int], str]
 
 
 @dataclasses.dataclass
 class Chunk:
-    """Some rows of a file, a column at a time."""
+    """Some rows of a file, by column. A column that the file lacks is left out."""
 
     arrays: dict[str, pa.Array]
-    locate: arrow.Locator
+    rows: int
+    locate: Locator
 
 
-class Reader(Protocol):
+class Reader(abc.ABC):
+    """Reads one file, any number of times.
+
+    Attributes:
+        format: The name of the format.
+        path: The file.
+        present: The names of all its columns.
+        keys: The names, in the result, of the columns that it supplies.
+        hint: What to add to the error for a column that it lacks.
+        lists_all_columns: Whether `present` is complete before the file has been read through.
+    """
+
+    format: str
     path: str
+    present: list[str]
     keys: list[str]
+    hint = ""
+    lists_all_columns = True
 
-    def chunks(self) -> Iterator[Chunk]: ...
+    @abc.abstractmethod
+    def chunks(self) -> Iterator[Chunk]:
+        """All rows, in order."""
+
+    def shuffled_chunks(self, random: np.random.Generator) -> Iterator[Chunk]:
+        """All rows, with the parts of the file in random order if the format allows that."""
+        return self.chunks()
 
 
 class Reread(Exception):
     """A reader has corrected a guess about its file, and must start again."""
 
 
+class Guesses:
+    """Collects the guesses of one call, so that each kind gives one warning for all the files."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, dict[str, None]] = {}
+
+    def add(self, kind: str, message: str) -> None:
+        self._messages.setdefault(kind, {})[message] = None
+
+    def warn(self, stacklevel: int) -> None:
+        for first, *others in self._messages.values():
+            more = f" Further cases of this kind: {len(others)}." if others else ""
+            warnings.warn(first + more, stacklevel=stacklevel + 1)
+
+
 @contextlib.contextmanager
 def open_bytes(path: str) -> Iterator[IO[bytes]]:
-    with open(path, "rb") as file:
+    """The content of a file, decompressed if need be."""
+    with sources.open_file(path) as file:
         start = file.read(16)
-    opener = next((o for magic, o in _COMPRESSIONS.items() if re.match(magic, start)), open)
-    with opener(path, "rb") as stream:
+        file.seek(0)
+        opener = next((o for magic, o in _COMPRESSIONS.items() if re.match(magic, start)), None)
         try:
-            yield stream
+            yield opener(file) if opener else file
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if getattr(error, "errno", None):  # The operating system failed, not the content.
+                raise
             raise ValueError(f"{path} is truncated or corrupt: {error}") from error
+
+
+def suffix(path: str) -> str:
+    """The extension of a file's name, ignoring that of its compression."""
+    return re.sub(r"\.(gz|bz2|xz)$", "", path.lower()).rpartition(".")[2]
 
 
 def format_of(path: str) -> str:
@@ -78,108 +121,52 @@ def format_of(path: str) -> str:
     for magic, what in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise ValueError(f"{path} is {what}. Save it as CSV, JSON Lines or Parquet.")
-    suffix = re.sub(r"\.(gz|bz2|xz)$", "", path.lower()).rpartition(".")[2]
-    if start.startswith(b"PAR1\x15") or suffix == "parquet":
+    named = suffix(path)
+    if start.startswith(b"PAR1\x15") or named == "parquet":
         return "parquet"
     is_json = re.match(rb'[\xef\xbb\xbf\xff\xfe\s\[]*\{\s*"', start.replace(b"\0", b""))
-    if suffix in ("jsonl", "ndjson", "json") or (is_json and suffix not in ("csv", "tsv")):
+    if named in ("jsonl", "ndjson", "json") or (is_json and named not in ("csv", "tsv")):
         return "jsonl"
     return "csv"
 
 
-def strings(values: Any) -> pa.Array:
-    """Text as Arrow strings, with any bytes that could not be decoded as they were in the file."""
-    try:
-        return pa.array(values, pa.large_string())
-    except UnicodeError:
-        return pa.array(as_bytes(list(values)), pa.large_binary()).view(pa.large_string())
+class Stamp:
+    """The state of a file, for telling later whether it has changed."""
 
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._status = self._look()
+        self._checksum: int | None = None
 
-def as_bytes(value: Any) -> Any:
-    if isinstance(value, list):
-        return [as_bytes(item) for item in value]
-    if isinstance(value, dict):
-        return {key: as_bytes(item) for key, item in value.items()}
-    if not isinstance(value, str):
-        return value
-    try:
-        return value.encode("utf-8", "surrogateescape")
-    except UnicodeError:
-        return value.encode("utf-8", "surrogatepass")
+    def remember_content(self) -> None:
+        """Prepares for a change that keeps the file's size and its time of modification."""
+        if self._status and (sources.is_local(self._path) or not self._status[1]):
+            self._checksum = self._read_checksum()
 
+    def check(self, content: bool = False) -> None:
+        """Raises if the file has changed. `content` is for file systems that keep no times."""
+        status = self._look()
+        same = status[:2] == self._status[:2]
+        if same and (status != self._status or (content and not status[1])):
+            # A new owner or a new hard link also changes the status, so the content decides.
+            same = self._checksum == self._read_checksum()
+        if not same:
+            raise ValueError(f"{self._path} has changed since the dataset was made from it.")
+        self._status = status
 
-class TextFile:
-    """A file taken for UTF-8 until its first bytes, or an undecodable one, say otherwise."""
-
-    def __init__(self, path: str, encoding: str | None) -> None:
-        self.path = path
-        with open_bytes(path) as stream:
-            start = stream.read(SAMPLE_BYTES)
-        self.encoding = encoding or _wide_encoding(start) or "utf-8"
-        self._settled = encoding is not None or self.encoding != "utf-8"
-        if codecs.lookup(self.encoding).name == "utf-8":
-            self.encoding = "utf-8-sig"
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[IO[str]]:
-        lenient = self._settled and self.encoding in ("utf-8-sig", "cp1252")
-        errors = "surrogateescape" if lenient else "strict"
+    def _look(self) -> tuple[int, ...]:
         try:
-            with open_bytes(self.path) as stream:
-                yield io.TextIOWrapper(stream, self.encoding, errors, newline="")
-        except UnicodeError as error:
-            if self._settled:
-                raise ValueError(
-                    f"{self.path}, line {self._count_undecodable(self.encoding)[2]}: not valid "
-                    f"{self.encoding} ({error}). Name the file's encoding with `encoding`."
-                ) from None
-            self._settle()
-            raise Reread from None
+            if sources.is_local(self._path):
+                local = os.stat(self._path)
+                return local.st_size, local.st_mtime_ns, local.st_ctime_ns, local.st_ino
+            remote = tf.io.gfile.stat(self._path)
+            return remote.length, remote.mtime_nsec
+        except (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError):
+            return ()
 
-    def _settle(self) -> None:
-        sound, stray, line = self._count_undecodable("utf-8")
-        # Text in another encoding hardly ever holds a valid UTF-8 sequence by chance.
-        if sound * 50 >= stray:
-            warnings.warn(
-                f"{self.path}, line {line}: not valid UTF-8. Such bytes are kept as they are. If "
-                "the file has another encoding, name it with `encoding`.",
-                stacklevel=1,
-            )
-        else:
-            self.encoding = "cp1252"
-            self._doubt_western()
-        self._settled = True
-
-    def _count_undecodable(self, encoding: str) -> tuple[int, int, int]:
-        """The characters outside ASCII, the undecodable bytes, and the line of the first."""
-        sound, stray, line = 0, 0, 1
-        with open_bytes(self.path) as stream, contextlib.suppress(UnicodeError):
-            text = io.TextIOWrapper(stream, encoding, "replace")
-            while block := text.read(CHUNK_BYTES):
-                if not stray:
-                    line += block.partition("\ufffd")[0].count("\n")
-                undecodable = block.count("\ufffd")
-                sound += len(block) - len(block.encode("ascii", "ignore")) - undecodable
-                stray += undecodable
-        return sound, stray, line
-
-    def _doubt_western(self) -> None:
-        with open_bytes(self.path) as stream:
-            runs = list(map(len, re.findall(rb"[\x80-\xff]+", stream.read(CHUNK_BYTES))))
-        # Western text has its accents in ones and twos; other scripts have whole words of them.
-        if 2 * sum(run for run in runs if run > 2) > sum(runs):
-            warnings.warn(
-                f"{self.path} is not UTF-8 and is read as Windows-1252, which it does not look "
-                "like. If it has another encoding, name it with `encoding`.",
-                stacklevel=1,
-            )
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if abs(even - odd) * 10 > len(start):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+    def _read_checksum(self) -> int:
+        checksum = 0
+        with sources.open_file(self._path) as file:
+            while block := file.read(BLOCK_BYTES):
+                checksum = zlib.crc32(block, checksum)
+        return checksum

@@ -13,13 +13,12 @@ from kerasprefetch.data.tfrecords.stream import Span
 
 def locate(path: Any, has_spec: bool, check_sizes: bool) -> tuple[list[Span], Any]:
     """The files at `path`, and the spec that their folders describe, or `None`."""
-    entries = list(path) if isinstance(path, list | tuple) and path else [path]
     spans: list[Span] = []
     described: list[Any] = []
-    for entry in entries:
-        is_folder = isinstance(entry, str | os.PathLike) and tf.io.gfile.isdir(entry)
-        if is_folder and (description := sidecar.load(os.fspath(entry))):
-            folder = sources.absolute(os.fspath(entry))
+    for entry in sources.as_list(path):
+        is_folder = tf.io.gfile.isdir(entry)
+        if is_folder and (description := sidecar.load(entry)):
+            folder = sources.absolute(entry)
             spans += [_span(folder, description, s, check_sizes) for s in description.shards]
             described.append(description.spec)
             continue

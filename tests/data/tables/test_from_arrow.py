@@ -1,5 +1,4 @@
 import datetime
-import decimal
 
 import pyarrow as pa
 import pytest
@@ -74,7 +73,7 @@ def test_nulls_take_a_default_or_are_named():
         (3, {}, "`table` must be"),
         ({"a": [1]}, {"columns": ["b"]}, 'no column "b". Its columns are: "a"'),
         ({"a": [1]}, {"batch_size": 0}, "batch_size"),
-        ({"a": [decimal.Decimal("1.5")]}, {}, '"a" has the type decimal'),
+        ({"a": [pa.MonthDayNano([1, 0, 0])]}, {}, '"a" has the type month_day_nano'),
     ],
 )
 def test_bad_arguments_are_refused(table, options, complaint):

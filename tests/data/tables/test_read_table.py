@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kerasprefetch as kp
-from kerasprefetch.data.tables import files, read
+from kerasprefetch.data.tables import files, request
 from tests.data.source_helpers import columns, elements
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -58,7 +58,7 @@ def save(tmp_path):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(files, "CHUNK_ROWS", 4)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 40)
 
 
 def load(path, *args, **options):
@@ -78,7 +78,6 @@ SAVED = {
     "utf16.txt": delimited(delimiter="\t").encode("utf-16"),
     "utf16_unmarked.csv": delimited().encode("utf-16-be"),
     "utf32.csv": delimited().encode("utf-32"),
-    "windows.csv": delimited().encode("cp1252"),
     "blank_rows.csv": delimited([[], HEADER, [], *ROWS[:2], ["", ""], [" "], *ROWS[2:], []]),
     "title.csv": "Customer reviews\n\n" + delimited(delimiter=";"),
     "padded_title.csv": delimited([["Export of May", ""], ["", ""], HEADER, *ROWS]),
@@ -138,14 +137,37 @@ def test_a_file_with_no_header_keeps_its_first_row(save):
 
 
 def test_other_layouts(save):
-    assert load(save("text\na; b\nc; d\n")) == {"text": [b"a; b", b"c; d"]}
-    assert load(save('text\n""\n\nb\n')) == {"text": [b"", b"b"]}
     assert load(save(",text\n0,a\n1,b\n")) == {"column_0": [0, 1], "text": [b"a", b"b"]}
     assert load(save('id, text\n1, "a, b"\n2, c\n')) == {"id": [1, 2], "text": [b"a, b", b"c"]}
     assert load(save("Made by,me\n" + delimited()), HEADER) == CLEAN
     assert load(save("x,y\n1,2\n" + delimited()), skip_lines=2) == CLEAN
     assert load(save('text\tlabel\n"a\tb\nc"\t1\n')) == {"text": [b"a\tb\nc"], "label": [1]}
-    assert load(save("text,label\n")) == {"text": [], "label": []}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("text\na; b\nc; d\n", {"text": [b"a; b", b"c; d"]}),
+        ('text\n""\n\nb\n', {"text": [b"", b"b"]}),
+        ("text,label\n", {"text": [], "label": []}),
+        ("review text,label\nso bad,neg\n", {"review text": [b"so bad"], "label": [b"neg"]}),
+        ("Reviews\n\ntext;label\nbad;neg\n", {"text": [b"bad"], "label": [b"neg"]}),
+        ("land,2019\nPeru,1.5\nChad,2.5\n", {"land": [b"Peru", b"Chad"], "2019": [1.5, 2.5]}),
+    ],
+)
+def test_a_doubtful_header_gives_one_warning_unless_names_settle_it(save, content, expected):
+    with pytest.warns(UserWarning, match="header=True") as caught:
+        assert load([save(content)] * 2) == {key: cells * 2 for key, cells in expected.items()}
+    assert len(caught) == 1
+    assert load(save(content), list(expected)) == expected
+
+
+@pytest.mark.parametrize(
+    "content", ["fine film,NA\nbad,0\nok,1\n", "0,1\n1,1\n0,0\n", "a,10\nb,0.5\n"]
+)
+def test_a_doubtful_first_row_is_kept_with_a_warning(save, content):
+    with pytest.warns(UserWarning, match="read as data"):
+        assert len(load(save(content), defaults=0)["column_0"]) == content.count("\n")
 
 
 @pytest.mark.parametrize(
@@ -212,7 +234,11 @@ def test_odd_text_does_not_disturb_its_neighbours(save):
 
 def test_an_encoding_that_shows_only_late(save, small_chunks):
     path = save(("text,label\n" + "plain words,1\n" * 900 + "café,0\n").encode("cp1252"))
-    assert load([path, path])["text"] == ([b"plain words"] * 900 + ["café".encode()]) * 2
+    with pytest.warns(UserWarning, match='Windows-1252.*encoding="cp1252"'):
+        assert load([path, path])["text"] == ([b"plain words"] * 900 + ["café".encode()]) * 2
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert load(save(delimited().encode("cp1252"))) == CLEAN
+    assert load(save(delimited().encode("cp1252")), encoding="cp1252") == CLEAN
 
 
 def test_another_encoding_is_doubted_or_named(save):
@@ -242,8 +268,8 @@ def test_a_streamed_table_has_whole_batches_every_epoch(save, small_chunks):
 
 
 def test_a_large_table_is_never_held_whole(save, monkeypatch):
-    monkeypatch.setattr(read, "_HELD_IN_MEMORY", 2**18)
-    monkeypatch.setattr(files, "CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(request, "HELD_IN_MEMORY", 2**18)
+    monkeypatch.setattr(files, "BLOCK_BYTES", 2**16)
     path = save("text,label\n" + ("word " * 400 + ",1\n") * 4000)
     start = pa.total_allocated_bytes()
     tracemalloc.start()

@@ -1,0 +1,113 @@
+"""Columns of formats that have types of their own."""
+
+import dataclasses
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kerasprefetch.data.tables import arrow, files, gaps
+
+
+@dataclasses.dataclass
+class TypedColumn:
+    """Finds the one type that holds a column's values in every chunk, and converts them to it."""
+
+    name: str
+    asked: pa.DataType | None
+    default: gaps.Default
+    found: pa.DataType = dataclasses.field(default_factory=pa.null)
+    gap: str | None = None
+    _first_untyped: str | None = None
+    _needs_uint64: bool = False
+    _times: frozenset[pa.DataType] = frozenset()
+
+    def observe(self, array: pa.Array, locate: files.Locator) -> None:
+        """Takes note of one chunk of the column."""
+        if pa.types.is_null(array.type):
+            # Whether a default applies depends on a type that only other chunks can tell.
+            self._first_untyped = self._first_untyped or (locate(0) if len(array) else None)
+            return
+        self._check_times(array, locate)
+        array = self._plain(array, locate)
+        if self.gap is None:
+            filled = gaps.fill(array, self.default, self.name)
+            if (row := gaps.first(filled)) is not None:
+                what = "a null inside its value" if filled[row].is_valid else "no value"
+                self.gap = f'{locate(row)}: column "{self.name}" has {what}'
+        self._needs_uint64 = self._needs_uint64 or _exceeds_int64(array)
+        if array.type != self.found:
+            schemas = [pa.schema([("", self.found)]), pa.schema([("", array.type)])]
+            try:
+                self.found = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+            except pa.ArrowException:
+                raise self._conflict(array, locate, self.found, "a type with `types`") from None
+
+    def settle(self, guesses: files.Guesses) -> None:
+        """Fixes `found` and `gap`, once every chunk has been observed."""
+        if self.asked is not None and self.default.named is None:
+            self.found = arrow.retyped(self.found, lambda _: self.asked, self.name)
+        if self._first_untyped or self.default.named is not None:
+            filled = gaps.fill(pa.nulls(1, self.found), self.default, self.name)
+            self.found = filled.type
+            if self._first_untyped and gaps.first(filled) is not None:
+                self.gap = self.gap or f'{self._first_untyped}: column "{self.name}" has no value'
+        elif self.default.by_type and not pa.types.is_null(self.found):
+            self.found = arrow.retyped(self.found, self._type_of_gaps, self.name)
+        unsigned = {pa.int64(): pa.uint64()} if self._needs_uint64 else {}
+        self.found = arrow.retyped(
+            self.found, lambda leaf: self.asked or unsigned.get(leaf, leaf), self.name
+        )
+
+    def convert(self, array: pa.Array, locate: files.Locator) -> pa.Array:
+        """One chunk, in the column's type and with its gaps filled."""
+        if array.type != self.found:
+            array = arrow.cast(self._plain(array, locate), self.found, self.name, locate)
+        array = gaps.fill(array, self.default, self.name)
+        if (row := gaps.first(array)) is not None:
+            raise gaps.unfilled({self.name: f'{locate(row)}: column "{self.name}" has no value'})
+        return array
+
+    def _type_of_gaps(self, leaf: pa.DataType) -> pa.DataType:
+        if not pa.types.is_null(leaf):
+            return leaf
+        return gaps.fill(pa.nulls(1), self.default, self.name).type
+
+    def _plain(self, array: pa.Array, locate: files.Locator) -> pa.Array:
+        if self.asked is None:
+            kind = arrow.plain(array.type, self.name)
+        else:
+            kind = arrow.retyped(array.type, lambda _: self.asked, self.name)
+        if any(map(pa.types.is_decimal, arrow.leaves(array.type, self.name))):
+            array = array.cast(arrow.retyped(array.type, self._exact_decimal, self.name))
+        return arrow.cast(array, kind, self.name, locate)
+
+    def _exact_decimal(self, leaf: pa.DataType) -> pa.DataType:
+        # Arrow's direct cast of a decimal does not always give the nearest float.
+        fraction = pa.types.is_decimal(leaf) and leaf.scale > 0
+        integer = self.asked is not None and pa.types.is_integer(self.asked)
+        return arrow.TEXT if fraction and not integer else leaf
+
+    def _check_times(self, array: pa.Array, locate: files.Locator) -> None:
+        """A time is read as the stored integer, so all files must store it in one unit."""
+        if self.asked is not None and not pa.types.is_integer(self.asked):
+            return
+        times = frozenset(filter(pa.types.is_temporal, arrow.leaves(array.type, self.name)))
+        if times - self._times and self._times - times:
+            advice = f'a unit, as in types={{"{self.name}": "datetime64[ms]"}}'
+            raise self._conflict(array, locate, next(iter(self._times - times)), advice)
+        self._times |= times
+
+    def _conflict(
+        self, array: pa.Array, locate: files.Locator, earlier: pa.DataType, advice: str
+    ) -> ValueError:
+        row = max(pc.index(array.is_valid(), True).as_py(), 0)
+        return ValueError(
+            f'{locate(row)}: column "{self.name}" holds {array.type}, but earlier rows hold '
+            f"{earlier}. Choose {advice}."
+        )
+
+
+def _exceeds_int64(array: pa.Array) -> bool:
+    while arrow.is_list(array.type):
+        array = array.flatten()
+    return array.type == pa.uint64() and (pc.max(array).as_py() or 0) >= 2**63
