@@ -223,7 +223,9 @@ def text_or_bytes(value: bytes) -> str | bytes:
         return value
 
 
-def _array_to_lists(array: np.ndarray) -> Any:
+def _array_to_lists(array: np.ndarray | bytes) -> Any:
+    if isinstance(array, bytes):  # A session returns a scalar string like this.
+        return text_or_bytes(array)
     if array.dtype == object:
         array = np.array(list(map(text_or_bytes, array.flat)), object).reshape(array.shape)
     return array.tolist()

@@ -18,8 +18,7 @@ def device(request):
 
 def assert_placed(element, device):
     for tensor in nests.flatten(element):
-        # TensorFlow keeps a GPU's int32 tensors in host memory.
-        on_host = tensor.dtype == tf.string or (tensor.dtype == tf.int32 and "GPU" in device)
+        on_host = tensor.dtype == tf.string
         assert tensor.backing_device.endswith("CPU:0" if on_host else device)
 
 

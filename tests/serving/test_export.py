@@ -1,5 +1,6 @@
 import gc
 import shutil
+import types
 from pathlib import Path
 
 import keras
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 import kerasprefetch as kp
 from kerasprefetch.serving import parallel
+from tests import gpu
 from tests.serving import without_keras
 from tests.serving.models import (
     IDS,
@@ -389,3 +391,29 @@ def test_names_that_clash_are_refused(tmp_path):
         kp.export(kp.trace(lambda x: {"scores": x}, tf.ones([1, 1])), tmp_path, labels=["a"])
     with pytest.raises(ValueError, match=r"does not use already. Received: 'serve'"):
         kp.export(dense_model(), tmp_path, signatures={"serve": kp.trace(tf.abs, [1])})
+
+
+def test_an_export_made_beside_a_gpu_has_cpu_kernels_alone(tmp_path):
+    ids, layers = ragged_input(), keras.layers
+    vectors = kp.layers.RaggedEmbedding(8, 2)(ids)
+    padded = kp.layers.ToDense()(vectors)
+    outputs = [
+        kp.layers.Padded(layers.GRU(2))(vectors),
+        kp.layers.Padded(layers.LSTM(2))(vectors),
+        layers.Bidirectional(layers.LSTM(1))(padded),
+    ]
+    model, towers = keras.Model(ids, layers.Concatenate()(outputs)), {"gru": layers.GRU(2)}
+    extra = {"tower": kp.trace(lambda x: towers["gru"](x), tf.ones([1, 2, 2]))}
+    expected, towers["gru"].use_cudnn = model(ragged(IDS)), True
+    with gpu.beside_a_gpu():
+        path = kp.export(model, tmp_path, signatures=extra)
+    np.testing.assert_allclose(kp.serving.load(path)(IDS), expected, atol=1e-5)
+    ops = {node.op for node in without_keras.nodes(path)}
+    assert "BlockLSTM" in ops and not any("Cudnn" in op for op in ops)
+    assert towers["gru"].use_cudnn is True
+
+
+def test_cudnn_that_export_cannot_turn_off_is_refused(tmp_path):
+    hidden = types.SimpleNamespace(layer=keras.layers.GRU(2))
+    with gpu.beside_a_gpu(), pytest.raises(ValueError, match=r"needs cuDNN.*`use_cudnn=False`"):
+        kp.export(kp.trace(lambda x: hidden.layer(x), tf.ones([1, 2, 2])), tmp_path)

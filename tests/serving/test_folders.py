@@ -1,12 +1,15 @@
+import errno
+import itertools
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
-from kerasprefetch.serving import folders
+from kerasprefetch.serving import folders, paths
 from tests.serving.models import dense_model
 
 
@@ -140,3 +143,69 @@ def test_the_folder_has_ordinary_permissions(tmp_path):
     path = kp.export(dense_model(4), tmp_path / "é v2")
     assert os.stat(path).st_mode == (tmp_path / "plain").stat().st_mode
     assert answer(path) == 4
+
+
+def contents(folder):
+    return {name: paths.read(folder, name) for name in paths.files(folder, *paths.entries(folder))}
+
+
+def test_a_remote_folder_takes_versions_and_overwrites(tmp_path):
+    base = f"ram://{tmp_path.name}/model"
+    assert kp.export(dense_model(1), base + "/", version="next", warmup=[[0]]) == f"{base}/1"
+    assert kp.export(dense_model(2), base, version="next") == f"{base}/2"
+    with pytest.warns(UserWarning, match="does not reload a version that is written again"):
+        kp.export(dense_model(3), base, version=1)
+    assert (answer(base), answer(f"{base}/1")) == (2, 3)
+    assert sorted(paths.entries(base)) == ["1", "2"]
+    assert contents(f"{base}/1").keys() == contents(f"{base}/2").keys()
+    assert b'"x":[[5.0]]' in kp.serving.Requests(base).rest_body([[5]])
+    with pytest.raises(FileExistsError, match='pass `version="next"`'):
+        kp.export(dense_model(), base)
+
+
+@pytest.mark.parametrize("kind", ["mount point", "bind mount", "working directory"])
+def test_a_folder_that_cannot_move_is_filled_in_place(kind, tmp_path, monkeypatch):
+    place = tmp_path / "mount"
+    (place / "lost+found").mkdir(parents=True)
+    inode, rename = place.stat().st_ino, Path.rename
+
+    def busy(source, target):
+        if place in (source, target):
+            raise OSError(errno.EBUSY, "Device or resource busy")
+        return rename(source, target)
+
+    if kind == "mount point":
+        monkeypatch.setattr(os.path, "ismount", lambda folder: folder == place)
+    elif kind == "bind mount":
+        monkeypatch.setattr(Path, "rename", busy)
+    else:
+        monkeypatch.chdir(place)
+    folders.publish(place, None, writer("old"))
+    paths.write(place, "assets/stale", b"old")
+    (place / "README").write_text("mine")
+    folders.publish(place, None, writer("new"))
+    assert contents(place) == {"README": b"mine", "fingerprint.pb": b"new", paths.GRAPH: b"new"}
+    assert (names(tmp_path), place.stat().st_ino) == (["mount"], inode)
+
+
+@pytest.mark.parametrize("failing", range(6))
+def test_a_failure_among_the_moves_puts_the_old_files_back(failing, tmp_path, monkeypatch):
+    def export(text, *names):
+        def write(draft):
+            for name in (paths.MANIFEST, paths.GRAPH, *names):
+                paths.write(draft, name, text)
+
+        folders.publish(path, None, write)
+
+    def flaky(*arguments, **options):
+        if next(calls) == failing:
+            raise tf.errors.UnavailableError(None, None, "try later")
+        rename(*arguments, **options)
+
+    path, rename, calls = f"ram://{tmp_path.name}", tf.io.gfile.rename, itertools.count()
+    export(b"old", "assets/a")
+    before = contents(path)
+    monkeypatch.setattr(tf.io.gfile, "rename", flaky)
+    with pytest.raises(tf.errors.UnavailableError):
+        export(b"new", "assets/a", "assets/b")
+    assert contents(path) == before

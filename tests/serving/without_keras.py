@@ -20,6 +20,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from kerasprefetch._values import convert
 from kerasprefetch.data import example_format
 from kerasprefetch.serving import manifest
+from tests import gpu
 
 CHILD = """
 import pickle, sys
@@ -64,10 +65,11 @@ def nodes(path):
 
 
 def assert_portable(path):
-    """No Python callback and no XLA."""
+    """No Python callback, no XLA, and no op that only a GPU can run."""
     for node in nodes(path):
         assert "PyFunc" not in node.op and "Xla" not in node.op, node.name
         assert not node.attr["_XlaMustCompile"].b, node.name
+        assert gpu.has_kernel(node, "CPU") or not gpu.has_kernel(node, "GPU"), node.name
 
 
 def dense_parts(name, value):
