@@ -32,6 +32,11 @@ def operation_types(names: str) -> tuple[type, ...]:
     return tuple(vars(m)[name] for m in modules for name in names.split() if name in vars(m))
 
 
+def functional_type() -> type:
+    """The class of functional models."""
+    return importlib.import_module("keras.src.models.functional").Functional
+
+
 def model_overrides_training() -> bool:
     """Whether a functional model replaces the `training` argument that its nodes recorded."""
     return hasattr(importlib.import_module("keras.src.models.functional"), "operation_fn")

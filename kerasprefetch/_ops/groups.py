@@ -8,19 +8,22 @@ from kerasprefetch._ops import padding, rows
 
 
 def map_by_length(
-    fn: Callable[[list[tf.Tensor]], list[tf.Tensor]],
+    fn: Callable[[list[tf.Tensor], tf.Tensor], list[tf.Tensor]],
     inputs: Sequence[tf.RaggedTensor],
     specs: Sequence[tf.TensorSpec],
+    included: tf.Tensor,
 ) -> list[tf.RaggedTensor]:
     """The rows of each result of `fn`, in the order of the inputs' rows.
 
     Args:
-        fn: From a dense `[rows, length, ...]` tensor for each input to a list of such tensors.
-        inputs: Tensors with one ragged axis. A row that is empty in the first one stays empty.
+        fn: From a dense `[rows, length, ...]` tensor for each input, and the indices of those
+            rows, to a list of such tensors.
+        inputs: Tensors with one ragged axis.
         specs: The spec of the flat values of each result.
+        included: Which rows to run. The others are empty in the results.
     """
     first = inputs[0]
-    filled = tf.where(first.row_lengths() > 0)[:, 0]
+    filled = tf.where(included)[:, 0]
     lengths = tf.stack([tf.cast(x.row_lengths(), tf.int64) for x in inputs], axis=1)
     group = tf.zeros_like(filled)
     for column in tf.unstack(tf.gather(lengths, filled), axis=1):
@@ -40,7 +43,7 @@ def map_by_length(
             starts = tf.cast(tf.gather(x.row_splits, members), tf.int64)
             blocks.append(tf.gather(x.values, starts[:, None] + tf.range(length)))
         values, owners = list(values), list(owners)
-        for k, (result, spec) in enumerate(zip(fn(blocks), specs, strict=True)):
+        for k, (result, spec) in enumerate(zip(fn(blocks, members), specs, strict=True)):
             owner = tf.repeat(members, tf.shape(result)[1])
             flat = tf.reshape(result, [tf.size(members) * tf.shape(result)[1], *spec.shape[1:]])
             values[k] = values[k].write(i + 1, tf.cast(flat, spec.dtype))

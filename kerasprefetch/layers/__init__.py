@@ -8,11 +8,12 @@ from kerasprefetch.layers.cross import RaggedCross
 from kerasprefetch.layers.embedding import EmbeddingBag, RaggedEmbedding
 from kerasprefetch.layers.hashing import NGramHashing, RaggedHashing
 from kerasprefetch.layers.ngrams import Bigrams, CharNGrams, NGrams
+from kerasprefetch.layers.padded import Padded
 from kerasprefetch.layers.pooling import RaggedPooling
 from kerasprefetch.layers.position import PositionEmbedding
 from kerasprefetch.layers.tfidf import TfIdf
 from kerasprefetch.layers.tokenize import Tokenize
-from kerasprefetch.layers.wrappers import MapValues, Padded
+from kerasprefetch.layers.wrappers import MapValues
 
 __all__ = [
     "AttentionPooling",

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._ops import alignment, rows, segments
-from kerasprefetch.layers import base, convert
+from kerasprefetch.layers import base, calling
 
 
 @base.register
@@ -63,7 +63,7 @@ class AttentionPooling(base.WithSecondInput):
     ) -> keras.KerasTensor:
         self.check(x, "rows of vectors", ["float"], min_rank=3)
         shape = base.sequence_shape(x, x_mask if mask is None else mask)
-        axis = convert.ragged_axis(shape)
+        axis = calling.ragged_depth(shape)
         if query is not None:
             self._check_query(query, axis)
         return base.symbolic((*shape[:axis], *shape[axis + 1 :]), self.compute_dtype)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from kerasprefetch import _validation
 from kerasprefetch._compat.training import get_mask
 from kerasprefetch._ops import padding, rows
-from kerasprefetch.layers import base
+from kerasprefetch.layers import base, calling
 
 
 def as_rows(x: rows.AnyTensor, mask: tf.Tensor | None) -> tf.RaggedTensor:
@@ -22,10 +22,6 @@ def rows_shape(x: Any, mask: Any) -> base.Shape:
     x = keras.KerasTensor(x.shape, x.dtype, sparse=getattr(x, "sparse", False))
     shape = base.unpadded_shape(x, mask, features=base.kind_of(x.dtype) == "float")
     return base.sequence_shape(base.symbolic(shape, x.dtype))
-
-
-def ragged_axis(shape: base.Shape) -> int:
-    return max(axis for axis, size in enumerate(shape) if size is None)
 
 
 class Conversion(base.RaggedLayer):
@@ -79,7 +75,7 @@ class Truncate(Conversion):
 
     def compute_output_spec(self, x: Any, mask: Any = None) -> keras.KerasTensor:
         shape = list(super().compute_output_spec(x, mask).shape)
-        shape[self._axis(ragged_axis(tuple(shape)))] = None
+        shape[self._axis(calling.ragged_depth(tuple(shape)))] = None
         return base.symbolic(shape, x.dtype)
 
     def call(self, x: rows.AnyTensor, mask: tf.Tensor | None = None) -> tf.RaggedTensor:
@@ -142,7 +138,7 @@ class ToRagged(base.WithSecondInput, Conversion):
         if like is None:
             return spec
         self._check_like(like)
-        depth = 1 if len(like.shape) == 1 else ragged_axis(rows_shape(like, like_mask))
+        depth = 1 if len(like.shape) == 1 else calling.ragged_depth(rows_shape(like, like_mask))
         self.check(x, "rows with the ragged axes of `like`", min_rank=depth + 1)
         return base.symbolic((x.shape[0], *[None] * depth, *x.shape[depth + 1 :]), x.dtype)
 
@@ -266,7 +262,7 @@ class PaddingMask(keras.Operation):
 
     def compute_output_spec(self, x: Any, previous_mask: Any) -> keras.KerasTensor:
         shape = rows_shape(x, previous_mask)
-        return keras.KerasTensor(shape[: ragged_axis(shape) + 1], "bool")
+        return keras.KerasTensor(shape[: calling.ragged_depth(shape) + 1], "bool")
 
     def call(self, x: rows.AnyTensor, previous_mask: tf.Tensor | None) -> tf.Tensor:
         x = as_rows(x if hasattr(x, "get_shape") else tf.convert_to_tensor(x), previous_mask)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._ops import checks, rows, segments
-from kerasprefetch.layers import base, convert
+from kerasprefetch.layers import base, calling
 
 
 @base.register
@@ -45,7 +45,7 @@ class RaggedPooling(base.WithSecondInput):
     ) -> keras.KerasTensor:
         self.check(x, "rows of numbers", ["float", "int"], min_rank=2)
         shape = base.sequence_shape(x, x_mask if mask is None else mask)
-        axis = convert.ragged_axis(shape)
+        axis = calling.ragged_depth(shape)
         if weights is not None:
             self._check_weights(weights, shape, axis)
         return base.symbolic((*shape[:axis], *shape[axis + 1 :]), self.compute_dtype)

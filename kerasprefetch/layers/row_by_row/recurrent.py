@@ -9,14 +9,15 @@ import tensorflow as tf
 from kerasprefetch._ops import devices, padding, recurrent, rows
 
 
-def run(layer: keras.Layer, x: tf.RaggedTensor, training: Any, options: dict[str, Any]) -> Any:
+def run(
+    layer: keras.Layer, x: tf.RaggedTensor, training: bool | None, state: list[tf.Tensor] | None
+) -> Any:
     """The results of a built `layer`. Those with no time axis mean nothing for an empty row."""
-    state = options.get("initial_state")
-    if _can_fuse(layer, training) and options.keys() <= {"initial_state"}:
+    if _can_fuse(layer, training):
         output, *states = _fused(layer, tf.cast(x, tf.float32), state, training)
         return (output, *states) if layer.return_state else output
 
-    options = options | {"training": training}
+    options: dict[str, Any] = {"training": training}
     if state is not None:
         options["initial_state"] = [padding.pad_rows(part, x) for part in state]
     if layer.return_sequences and not layer.return_state:
@@ -42,7 +43,6 @@ def _can_fuse(layer: keras.Layer, training: Any) -> bool:
         and layer.compute_dtype == "float32"
         and layer.activation is keras.activations.tanh
         and layer.recurrent_activation is keras.activations.sigmoid
-        and layer.activity_regularizer is None
         and not (training and layer.recurrent_dropout)
         and not devices.on_gpu()  # There Keras has cuDNN.
     )

@@ -1,0 +1,83 @@
+"""Running a functional model one layer at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch._compat.layers import model_overrides_training
+from kerasprefetch._compat.training import get_mask, graph_of, nodes_of
+from kerasprefetch._ops import checks
+from kerasprefetch.layers.row_by_row import attention, kinds
+from kerasprefetch.layers.row_by_row.calls import Call, PerRow, as_argument
+
+
+def can_walk(model: keras.Operation) -> bool:
+    """Whether `model` is functional, and passes only rows of tokens and per-row values around."""
+    if graph_of(model) is not model or not kinds.has_stock_call(model) or kinds.makes_mask(model):
+        return False
+    nodes = nodes_of(model)
+    scores = {id(node.outputs[-1]) for node in nodes if attention.gives_scores(_declared(node))}
+    tensors = [x for node in nodes for x in node.input_tensors]
+    tensors += [y for y in model.outputs if id(y) not in scores]
+    for x in tensors:
+        if x.shape[:1] != (None,) or None in x.shape[2:] or x.sparse or get_mask(x) is not None:
+            return False
+    for node in nodes:
+        ranks = [len(x.shape) for x in node.input_tensors if _has_time(x)]
+        if not ranks or isinstance(node.operation, keras.Layer):
+            continue
+        if not kinds.keeps_rows_apart(node.operation, node.arguments.args, ranks[0]):
+            return False
+    return any(map(_has_time, model.inputs))
+
+
+def fits(call: Call) -> bool:
+    """Whether the arguments of `call` are the inputs of its model, at their declared ranks."""
+    declared = [len(x.shape) for x in call.layer.inputs]
+    given = [getattr(x, "shape", None) for x in call.unwrapped().leaves]
+    return not call.kwargs and declared == [shape and len(shape) for shape in given]
+
+
+def walk(call: Call, run: Callable[[Call, Any], Any], training: bool | None, owner: str) -> Any:
+    """The results of a functional model, from `run(call, training)` on each of its nodes."""
+    model = call.layer
+    pairs = zip(model.inputs, call.leaves, strict=True)
+    values = {id(declared): _conform(x, declared, owner) for declared, x in pairs}
+    for node in nodes_of(model):
+        args, kwargs = node.arguments.fill_in(values)
+        mode = kwargs.pop("training", training)
+        if mode is None or (training is not None and model_overrides_training()):
+            mode = training
+        kwargs = {name: x for name, x in kwargs.items() if not _is_absent_mask(name, x)}
+        results = keras.tree.flatten(run(Call(node.operation, tuple(args), kwargs), mode))
+        values |= {id(y): as_argument(x) for y, x in zip(node.outputs, results, strict=True)}
+    results = [values[id(y)] for y in model.outputs]
+    results = [y.tensor if isinstance(y, PerRow) else y for y in results]
+    return keras.tree.pack_sequence_as(model.output, results)
+
+
+def _declared(node: Any) -> Call:
+    return Call(node.operation, node.arguments.args, node.arguments.kwargs)
+
+
+def _has_time(x: keras.KerasTensor) -> bool:
+    return x.shape[1:2] == (None,)
+
+
+def _is_absent_mask(name: str, value: Any) -> bool:
+    return name.endswith("mask") and all(x is None for x in keras.tree.flatten(value))
+
+
+def _conform(x: tf.RaggedTensor | PerRow, declared: keras.KerasTensor, owner: str) -> Any:
+    """`x` with the dtype of a model's input, and dense if that has a fixed length."""
+    if isinstance(x, PerRow):
+        tensor = tf.cast(x.tensor, declared.dtype)
+        return tf.RaggedTensor.from_tensor(tensor) if _has_time(declared) else PerRow(tensor)
+    values = tf.cast(x.values, declared.dtype)
+    if _has_time(declared):
+        return x.with_values(values)
+    message = [f"{owner}: the input `{declared.name}` takes rows of length {declared.shape[1]}."]
+    values = checks.require(x.row_lengths() == declared.shape[1], message, values)
+    return PerRow(tf.reshape(values, [-1, *declared.shape[1:]]))
