@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._compat.optimizers import OptimizerHooks
-from kerasprefetch._embedding.plain import PlainTable
+from kerasprefetch._embedding import blocks, plain
 from kerasprefetch._ops import slices
 
 __all__ = ["LazyAdam", "RowwiseAdagrad"]
@@ -53,12 +53,24 @@ class _SparseOptimizer(OptimizerHooks, keras.optimizers.Optimizer):
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         super().build(variables)
-        for table in filter(None, map(PlainTable.of, variables)):
-            table.attach(self)
+        plain.attach(self, variables)
 
     def row_usefulness(self, variable: keras.Variable, rows: tf.Tensor) -> tf.Tensor:
         """For each of `rows` of a table, how large its squared gradients have been so far."""
-        return tf.reduce_mean(slices.read(self._state(self._squares, variable), rows), axis=1)
+        squares = self._state(self._accumulators, variable)
+        return tf.reduce_mean(slices.read(squares, rows), axis=1)
+
+    def save_own_variables(self, store: Any) -> None:
+        for number, variable in enumerate(self.variables):
+            blocks.save(store, str(number), variable)
+
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()) != len(self.variables):
+            super().load_own_variables(store)  # This gives Keras's warning.
+            return
+        # A `DynamicEmbedding` may have grown. Any other table refuses its own saved rows.
+        for number, variable in enumerate(self.variables):
+            blocks.load(store, str(number), variable, may_be_shorter=True)
 
     def add_variable_from_reference(
         self, reference_variable: keras.Variable, name: Any = None, initializer: Any = "zeros"
@@ -111,7 +123,7 @@ class RowwiseAdagrad(_SparseOptimizer):
         if self.built:
             return
         super().build(variables)
-        self._squares = [self._add_accumulator(v, i) for i, v in enumerate(variables)]
+        self._accumulators = [self._add_accumulator(v, i) for i, v in enumerate(variables)]
 
     def _add_accumulator(self, variable: keras.Variable, index: int) -> keras.Variable:
         shape = (variable.shape[0], 1) if _is_table(variable) else variable.shape
@@ -121,7 +133,7 @@ class RowwiseAdagrad(_SparseOptimizer):
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         rows, gradient = slices.split(gradient)
-        accumulator = self._state(self._squares, variable)
+        accumulator = self._state(self._accumulators, variable)
         squares = tf.square(gradient)
         if accumulator.shape != variable.shape:
             # A product is twice as fast as `reduce_mean` over short rows.
@@ -176,7 +188,9 @@ class LazyAdam(_SparseOptimizer):
         if self.built:
             return
         super().build(variables)
-        self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
+        self._means, self._accumulators = self.add_optimizer_variables(
+            variables, ["mean", "square"]
+        )
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         rows, gradient = slices.split(gradient)
@@ -186,7 +200,7 @@ class LazyAdam(_SparseOptimizer):
             return slices.write(slot, rows, slices.read(slot, rows) * beta + value * (1 - beta))
 
         mean = average(self._means, gradient, self.beta_1)
-        square = average(self._squares, tf.square(gradient), self.beta_2)
+        square = average(self._accumulators, tf.square(gradient), self.beta_2)
         step = tf.cast(self.iterations + 1, variable.dtype)
         correction = tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
         rate = tf.cast(learning_rate, variable.dtype) * correction
@@ -208,7 +222,7 @@ def _beside(variable: Any) -> Iterator[None]:
 
 
 def _is_table(variable: Any) -> bool:
-    if PlainTable.of(variable) is not None:
+    if plain.PlainTable.of(variable) is not None:
         return True
     # A weight does not know its layer, so Keras's `Embedding` can be told only by the name.
     name = variable.name.rpartition("/")[2].partition(":")[0]

@@ -1,23 +1,17 @@
 """The ordinary table: one Keras variable, of which every replica holds a copy."""
 
 import weakref
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasprefetch._compat import tapes
+from kerasprefetch._compat import optimizers, tapes
 from kerasprefetch._embedding import compact
-from kerasprefetch._embedding.table import Found, Shrink, Table
+from kerasprefetch._embedding.table import Shrink, Table
 from kerasprefetch._ops import replicas, slices
-
-
-class RowOptimizer(Protocol):
-    """What a table asks of the optimizers in `kp.optimizers`."""
-
-    def row_usefulness(self, variable: keras.Variable, rows: tf.Tensor) -> tf.Tensor: ...
 
 
 class PlainTable(Table):
@@ -26,7 +20,7 @@ class PlainTable(Table):
     def __init__(self, variable: keras.Variable, name: str) -> None:
         super().__init__(variable.shape[0], variable.shape[1], name)
         self.variable = variable
-        self._optimizer: Callable[[], RowOptimizer | None] = lambda: None
+        self._optimizers = weakref.WeakKeyDictionary[keras.Optimizer, None]()  # An ordered set.
         variable.table = self
 
     @staticmethod
@@ -34,9 +28,14 @@ class PlainTable(Table):
         """The table that `variable` holds the rows of, if any."""
         return getattr(variable, "table", None)
 
-    def attach(self, optimizer: RowOptimizer) -> None:
-        """Tells the table which optimizer trains it."""
-        self._optimizer = weakref.ref(optimizer)
+    def attach(self, optimizer: keras.Optimizer) -> None:
+        """Tells the table that `optimizer`, which need not be built yet, may train it."""
+        self._optimizers[optimizer] = None
+
+    def optimizer_state(self) -> list[tuple[keras.Variable, float | None]]:
+        """Each variable of state with one entry per row, and its start: see `row_state`."""
+        found = (optimizers.row_state(each, self.variable) for each in list(self._optimizers))
+        return list({id(state[0]): state for states in found for state in states}.values())
 
     def read(self, ids: tf.Tensor) -> tf.Tensor:
         source = replicas.own_copy(self.variable.value)
@@ -48,23 +47,22 @@ class PlainTable(Table):
             )
         return rows if rows.dtype == tf.float64 else tf.cast(rows, tf.float32)
 
-    def penalty(
-        self, regularizer: Callable[[tf.Tensor], tf.Tensor], found: Found, training: bool
-    ) -> tf.Tensor:
-        # Workers do not predict in step with each other, so then they must not exchange anything.
-        if replicas.count() == 1 or not (training or slices.in_one_process()):
-            return regularizer(found.vectors)
-        (ids,) = slices.from_all_replicas([found.ids])
-        return regularizer(self.read(slices.unique(ids)[0]))
-
     def usefulness(self, rows: np.ndarray) -> np.ndarray:
         ids = tf.constant(rows)
-        norms = tf.norm(PlainTable.read(self, ids), axis=1).numpy()
-        optimizer = self._optimizer()
-        if optimizer is None:
-            return norms
-        # The small constant leaves the norm to rank the rows that the optimizer has never moved.
-        return norms * (np.sqrt(optimizer.row_usefulness(self.variable, ids)) + 1e-12)
+        norms = tf.norm(self.read(ids), axis=1).numpy()
+        for optimizer in reversed(list(self._optimizers)):
+            if hasattr(optimizer, "row_usefulness") and optimizers.row_state(
+                optimizer, self.variable
+            ):
+                # The constant leaves it to the norm to rank rows that have never been trained.
+                return norms * (np.sqrt(optimizer.row_usefulness(self.variable, ids)) + 1e-12)
+        return norms
 
     def for_export(self, shrink: Shrink) -> Table:
         return self if shrink == Shrink() else compact.CompactTable(self, shrink)
+
+
+def attach(optimizer: keras.Optimizer, variables: Iterable[keras.Variable]) -> None:
+    """Tells the tables among `variables` that `optimizer` trains them."""
+    for table in filter(None, map(PlainTable.of, variables)):
+        table.attach(optimizer)

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch._compat import tapes
-from kerasprefetch._ops import checks, slices
+from kerasprefetch._embedding import replicated
+from kerasprefetch._ops import checks, replicas, slices
 
 
 class Found(NamedTuple):
@@ -75,7 +76,10 @@ class Table(abc.ABC):
         self, regularizer: Callable[[tf.Tensor], tf.Tensor], found: Found, training: bool
     ) -> tf.Tensor:
         """`regularizer` of the distinct rows of the batch. It is the same on every replica."""
-        return regularizer(found.vectors)
+        # Workers do not predict in step with each other, so then they must not exchange anything.
+        if replicas.count() == 1 or not (training or replicated.in_one_process()):
+            return regularizer(found.vectors)
+        return regularizer(self.read(slices.unique(replicated.join(found.ids))[0]))
 
     def usefulness(self, rows: np.ndarray) -> np.ndarray:
         """A score for each of `rows`. An export with `max_rows` keeps the highest."""

@@ -1,6 +1,5 @@
 """Sparse gradients, and reading and writing just their rows. Rows of `None` mean all of them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -60,15 +59,3 @@ def write(variable: tf.Variable, rows: tf.Tensor | None, values: tf.Tensor) -> t
         # This copies rows as bytes. With a gather before it, it is twice as fast as `scatter_sub`.
         variable.scatter_update(tf.IndexedSlices(values, rows))
     return values
-
-
-def in_one_process() -> bool:
-    """Whether all replicas of the running step belong to this process."""
-    return not isinstance(tf.distribute.get_strategy(), tf.distribute.MultiWorkerMirroredStrategy)
-
-
-def from_all_replicas(columns: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Each of some integer vectors of one length, joined with those of the other replicas."""
-    values = tf.stack([tf.cast(column, tf.int64) for column in columns], axis=1)
-    joined = replicas.join_slices(tf.IndexedSlices(values, tf.zeros_like(values[:, 0]))).values
-    return [tf.cast(joined[:, i], column.dtype) for i, column in enumerate(columns)]

@@ -1,0 +1,240 @@
+"""A table that gives a row to each key that it meets in training."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch._compat import calls, tapes
+from kerasprefetch._embedding import blocks, initial, key_index, replicated
+from kerasprefetch._embedding.key_index import KeyIndex, positions_of
+from kerasprefetch._embedding.keyed import FrozenTable, KeyedTable, as_numbers
+from kerasprefetch._embedding.plain import PlainTable
+from kerasprefetch._embedding.table import Found, Shrink, Table
+from kerasprefetch._ops import replicas, slices
+
+_VERSION = 1
+_SAMPLE_ROWS = 4096
+
+
+class Waiting:
+    """Exact counts for the most recently seen of the keys that have no row yet."""
+
+    def __init__(self, capacity: int, min_count: int, path: str) -> None:
+        self.min_count = min_count
+        self.index = KeyIndex(capacity, path, "waiting_")
+        self.counts = key_index.host_weight(path, "waiting_counts", (capacity,), "int32")
+
+    def ready(self, keys: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        """Adds `counts` to distinct `keys`, and says which have had enough. Those start again."""
+        stored = self.counts.value
+        self.index.start_step()
+        slots, new = self.index.use(keys)
+        replicated.write_rows(stored, tf.gather(slots, new), 0)
+        held = slots >= 0
+        totals = counts + tf.where(held, tf.gather(stored, tf.maximum(slots, 0)), 0)
+        ready, kept = totals >= self.min_count, positions_of(held)
+        totals = tf.where(ready, 0, totals)
+        replicated.write_rows(stored, tf.gather(slots, kept), tf.gather(totals, kept))
+        return ready
+
+
+class DynamicTable(KeyedTable):
+    """Keys in front of a plain table, whose least recently used rows make room for new keys.
+
+    Every process keeps the index on its CPU, and gives it the keys of the global batch in the
+    same order. So all replicas agree on every row.
+
+    Args:
+        rows: The table of vectors.
+        initializer: The Keras initializer of a new row.
+        seed: An int64 weight that is the same in every process.
+        waiting: The counts of the keys with no row, or `None` to admit each key at once.
+        path: The name scope of the index's weights.
+    """
+
+    def __init__(
+        self,
+        rows: PlainTable,
+        initializer: Any,
+        seed: keras.Variable,
+        waiting: Waiting | None,
+        path: str,
+    ) -> None:
+        super().__init__(rows.num_rows, rows.width, rows.name)
+        self.rows, self.seed, self.waiting = rows, seed, waiting
+        self.index = KeyIndex(rows.num_rows, path, "")
+        self.weights = [*self.index.weights]
+        if waiting is not None:
+            self.weights += [*waiting.index.weights, waiting.counts]
+        # From a row to its key, for string keys. Keras cannot hold strings as a weight.
+        self.texts = key_index.on_host(
+            lambda: tf.lookup.experimental.MutableHashTable(
+                tf.int64, tf.string, "", experimental_is_anonymous=True
+            )
+        )
+        self.key_dtype: tf.DType | None = None
+        self._warned = False
+        self._draw = initial.sampler(initializer, rows.variable.shape)
+        if self._draw is None:
+            shape = (min(self.num_rows, _SAMPLE_ROWS), self.width)
+            self._sample = key_index.on_host(lambda: initializer(shape, dtype=rows.variable.dtype))
+
+    def check(self, ids: tf.Tensor, owner: str) -> tf.Tensor:
+        ids = super().check(ids, owner)
+        if self.key_dtype not in (None, ids.dtype):
+            raise ValueError(
+                f"{owner} holds either strings or integers, and its keys so far are "
+                f"{self.key_dtype.name}. Received: dtype={ids.dtype.name}"
+            )
+        self.key_dtype = ids.dtype
+        return ids
+
+    def read(self, ids: tf.Tensor) -> tf.Tensor:
+        with tf.device("CPU:0"):
+            slots = self.index.find(ids)
+        return self._vectors(slots)
+
+    def find(self, ids: tf.Tensor, training: bool = False) -> Found:
+        variable = self.rows.variable
+        # In a stateless call, a weight's value is a tensor, and nothing may change.
+        if not (training and variable.trainable and isinstance(variable.value, tf.Variable)):
+            return super().find(ids)
+        for value in vars(calls.outermost_layer() or self).values():
+            if isinstance(value, keras.Optimizer):
+                self.rows.attach(value)
+        use = functools.partial(self.use, new_step=calls.is_first_use(self))
+        keys, places = slices.unique(ids)
+        numbers, counts = as_numbers(keys), tf.zeros([0], tf.int32)
+        if self.waiting is not None:
+            counts = _add_up(tf.ones_like(places, tf.int32), places, keys)
+        if replicas.count() == 1:
+            return Found(numbers, places, self._vectors(use(keys, numbers, counts)))
+
+        all_keys, all_places = slices.unique(replicated.join(keys))
+        if self.waiting is not None:
+            counts = _add_up(replicated.join(counts), all_places, all_keys)
+        replicated.once_per_process(lambda: use(all_keys, as_numbers(all_keys), counts))
+        return Found(numbers, places, self.read(numbers))
+
+    def use(
+        self, keys: tf.Tensor, numbers: tf.Tensor, counts: tf.Tensor, new_step: bool
+    ) -> tf.Tensor:
+        """Counts distinct keys, admits those that are due, and returns each one's row or -1."""
+        with tf.device("CPU:0"):
+            if new_step:
+                self.index.start_step()
+            slots, admitted = self._assign_rows(numbers, counts)
+            rows = tf.gather(slots, admitted)
+            if keys.dtype == tf.string:
+                self.texts.insert(tf.cast(rows, tf.int64), tf.gather(keys, admitted))
+        self._start_afresh(rows)
+        return slots
+
+    @functools.cached_property
+    def _assign_rows(self) -> Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
+        # This is most of a step's graph. One trace serves every feature, retrace and eager call.
+        def assign_rows(numbers: tf.Tensor, counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            def due(missing: tf.Tensor) -> tf.Tensor:
+                if self.waiting is None:
+                    return missing
+                ready = self.waiting.ready(tf.gather(numbers, missing), tf.gather(counts, missing))
+                return tf.gather(missing, positions_of(ready))
+
+            return self.index.use(numbers, due, lambda: tf.numpy_function(self._warn, [], []))
+
+        signature = [tf.TensorSpec([None], dtype) for dtype in (tf.int64, tf.int32)]
+        return tf.function(assign_rows, input_signature=signature, autograph=False)
+
+    def _vectors(self, slots: tf.Tensor) -> tf.Tensor:
+        held = positions_of(slots >= 0)
+        vectors = self.rows.read(tf.gather(slots, held))
+        spread = tf.math.unsorted_segment_sum(vectors, held, tf.size(slots))
+        return tapes.with_gradient(spread, [vectors], lambda dy: [tf.gather(dy, held)])
+
+    def _start_afresh(self, rows: tf.Tensor) -> None:
+        variable = self.rows.variable
+        if self._draw is None:
+            values = tf.gather(self._sample, rows % self._sample.shape[0])
+        else:
+            seed = tf.stack([self.seed.value, self.index.admitted.value])
+            values = self._draw([tf.size(rows), self.width], seed, dtype=variable.dtype)
+        replicated.write_rows(variable.value, rows, values)
+        for state, start in self.rows.optimizer_state():
+            replicated.write_rows(state.value, rows, values if start is None else start)
+
+    def _warn(self) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"DynamicEmbedding `{self.name}` got more distinct keys in one batch than its "
+                f"capacity of {self.num_rows}. Those that do not fit read as zeros and are not "
+                "trained. Raise `capacity`, or use smaller batches.",
+                stacklevel=1,
+            )
+
+    def held_keys(self) -> np.ndarray:
+        """The key of each row in use: int64, or objects that are `bytes`.
+
+        A string that came by `set_weights` is `None`, since weights hold only its fingerprint.
+        """
+        numbers = self.index.snapshot()[0]
+        if self.key_dtype != tf.string and not self.texts.size():
+            return numbers
+        texts = self.texts.lookup(tf.range(len(numbers), dtype=tf.int64))
+        return np.where(as_numbers(texts).numpy() == numbers, texts.numpy(), np.array(None))
+
+    def for_export(self, shrink: Shrink) -> Table:
+        return FrozenTable(self.index.snapshot()[0], self.rows, shrink)
+
+    def save(self, store: Any) -> None:
+        """Writes the rows in use, their keys and the counts, in a form free of the capacity."""
+        keys, store["last_use"], admitted = self.index.snapshot()
+        store["keys"], store["version"] = keys, np.array(_VERSION)
+        store["admitted"], store["seed"] = np.array(admitted), self.seed.numpy()
+        blocks.save(store, "embeddings", self.rows.variable, len(keys))
+        if self.texts.size():
+            texts = self.texts.lookup(tf.range(len(keys), dtype=tf.int64))
+            store["text_bytes"] = np.frombuffer(tf.strings.reduce_join(texts).numpy(), np.uint8)
+            store["text_lengths"] = tf.strings.length(texts).numpy()
+        if self.waiting is not None:
+            keys, store["waiting_last_use"], _ = self.waiting.index.snapshot()
+            store["waiting_keys"] = keys
+            store["waiting_counts"] = self.waiting.counts.numpy()[: len(keys)]
+
+    def load(self, store: Any) -> None:
+        """Takes over what `save` wrote. Whatever does not fit is refused before any change."""
+        entries = set(store.keys())
+        if "version" not in entries or store["version"] > _VERSION:
+            raise ValueError(
+                f"DynamicEmbedding `{self.name}` cannot load these weights: they are those of "
+                "another kind of layer, or need a newer kerasprefetch."
+            )
+        keys = store["keys"]
+        if len(keys) > self.num_rows:
+            raise ValueError(
+                f"DynamicEmbedding `{self.name}` needs a capacity of at least {len(keys)} for the "
+                f"saved keys. Received: capacity={self.num_rows}"
+            )
+        blocks.load(store, "embeddings", self.rows.variable, may_be_shorter=True)
+        self.index.restore(keys, store["last_use"], int(store["admitted"]))
+        self.seed.assign(store["seed"])
+        if "text_bytes" in entries:
+            lengths, text = store["text_lengths"].astype(np.int64), store["text_bytes"].tobytes()
+            texts = tf.strings.substr(text, np.cumsum(lengths) - lengths, lengths)
+            self.texts.insert(tf.range(len(keys), dtype=tf.int64), texts)
+        if self.waiting is not None:
+            names = ("waiting_keys", "waiting_last_use", "waiting_counts")
+            keys, last_use, counts = (store[n] if n in entries else keys[:0] for n in names)
+            capacity = self.waiting.index.capacity
+            recent = np.argsort(last_use)[-capacity:]
+            self.waiting.index.restore(keys[recent], last_use[recent], len(recent))
+            self.waiting.counts.assign(np.pad(counts[recent], (0, capacity - len(recent))))
+
+
+def _add_up(counts: tf.Tensor, places: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    return tf.math.unsorted_segment_sum(counts, places, tf.size(keys))

@@ -1,0 +1,212 @@
+"""The base of the layers that own an embedding table, or read the table of another."""
+
+import functools
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch import _validation
+from kerasprefetch._compat import stores
+from kerasprefetch._embedding import blocks, initial, pooling, sharing
+from kerasprefetch._embedding.plain import PlainTable
+from kerasprefetch._embedding.table import Found, Table
+from kerasprefetch._ops import checks, devices, rows
+from kerasprefetch.layers import base
+
+COMBINERS = ("sum", "mean", "sqrtn", "max")
+
+
+class TableLayer(base.RaggedLayer):
+    """Holds a table and the arguments about it, and looks up or pools its rows.
+
+    Attributes:
+        keyed: Whether ids are strings or integers of any value, and not numbers of rows.
+    """
+
+    arguments: tuple[str, ...] = ("input_dim", "output_dim")
+    keyed = False
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        *,
+        embeddings_regularizer: Any = None,
+        shared_with: "TableLayer | None" = None,
+        weights: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.input_dim = _validation.integer("input_dim", input_dim)
+        self.output_dim = _validation.integer("output_dim", output_dim)
+        self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
+        self.shared_with = shared_with
+        self._is_shared = False
+        self._pretrained = None
+        if shared_with is not None:
+            self._join(shared_with)
+        self._start_from(weights)
+
+    def _join(self, owner: "TableLayer") -> None:
+        shape = (self.input_dim, self.output_dim)
+        same_kind = isinstance(owner, TableLayer) and owner.keyed == self.keyed
+        if not same_kind or owner.embeddings.shape != shape:
+            kind = "a DynamicEmbedding" if self.keyed else "a RaggedEmbedding or EmbeddingBag"
+            expected = f"{kind} with a table of shape {shape}"
+            raise _validation.bad_argument("shared_with", expected, owner)
+        ours = self.embeddings_initializer
+        if type(ours) not in (type(owner.embeddings_initializer), keras.initializers.RandomUniform):
+            warnings.warn(
+                f"{self.title} reads the table of `{owner.name}`, so its `embeddings_initializer` "
+                f"has no effect. Give it to `{owner.name}`.",
+                stacklevel=4,
+            )
+        owner.share()
+        if not self.trainable:
+            owner.trainable = False
+
+    def _start_from(self, weights: Any) -> None:
+        """Loads pretrained vectors, if any. That builds the layer, so it has to come last."""
+        if weights is None:
+            return
+        vectors = np.asarray(weights[0] if np.ndim(weights[0]) == 2 else weights)
+        if vectors.shape != (shape := (self.input_dim, self.output_dim)):
+            raise _validation.bad_argument("weights", f"of shape {shape}", vectors.shape)
+        if self.shared_with is not None:
+            blocks.assign(self.embeddings, vectors)
+            return
+        self._pretrained = initial.from_vectors(vectors)
+        self.build()
+        self._pretrained = None
+
+    @property
+    def embeddings(self) -> keras.Variable:
+        """The table, of shape `[input_dim, output_dim]`."""
+        return self._owner()._table
+
+    @property
+    def table(self) -> Table:
+        """The table to read in `call`. While an export is traced, it is the export's copy."""
+        return self._owner()._own_table.current
+
+    def share(self) -> None:
+        """Notes that another layer holds this one, so that a clone of both has one table."""
+        self._is_shared = True
+
+    def _owner(self) -> Any:
+        if not self.built:
+            self.build()
+        return self if self.shared_with is None else self.shared_with._owner()
+
+    def build(self, input_shape: Any = None) -> None:
+        if self.shared_with is None and not self.built:
+            with tf.init_scope():
+                self._own_table = self._new_table()
+
+    def _new_table(self) -> Table:
+        return self._add_rows(self._pretrained or initial.in_blocks(self.embeddings_initializer))
+
+    def _add_rows(self, initializer: Any) -> PlainTable:
+        self._table = self.add_weight(
+            name="embeddings",
+            shape=(self.input_dim, self.output_dim),
+            initializer=initializer,
+            autocast=False,  # A cast would read the whole table.
+        )
+        return PlainTable(self._table, self.name)
+
+    def _find(self, ids: tf.Tensor, training: bool) -> Found:
+        """The rows of a vector of checked ids. It adds their penalty to the layer's losses."""
+        found = self.table.find(ids, bool(training))
+        regularizer = self.embeddings_regularizer or self._owner().embeddings_regularizer
+        if regularizer is not None and self.embeddings.trainable and not devices.exporting():
+            penalty = self.table.penalty(regularizer, found, bool(training))
+            self.add_loss(tf.cast(penalty, keras.config.floatx()))
+        return found
+
+    def _look_up(self, ids: rows.AnyTensor, mask: tf.Tensor | None, training: bool) -> rows.Rows:
+        """One vector per id."""
+        ids = rows.unpad(ids, mask)
+        flat = self.table.check(rows.flat_values(ids), self.title)
+        found = self._find(flat if flat.shape.rank == 1 else tf.reshape(flat, [-1]), training)
+        vectors = tf.gather(found.vectors, found.places)
+        if flat.shape.rank > 1:
+            vectors = tf.reshape(vectors, [*tf.unstack(tf.shape(flat)), self.output_dim])
+        vectors = tf.ensure_shape(vectors, [*flat.shape, self.output_dim])
+        return rows.with_flat_values(ids, tf.cast(vectors, self.compute_dtype))
+
+    def _pool(
+        self,
+        ids: rows.AnyTensor,
+        weights: rows.AnyTensor | None,
+        mask: tf.Tensor | None,
+        training: bool,
+        combiner: str,
+        dropout: float = 0.0,
+    ) -> rows.Rows:
+        """One vector for each innermost row of ids. `dropout` needs `self.seed_generator`."""
+        axis = ids.shape.rank - 1
+        ids = rows.make_ragged(rows.unpad(ids, mask), axis)
+        if weights is not None:
+            weights = rows.make_ragged(rows.unpad(weights, mask), axis)
+            weights = checks.same_rows(ids, weights, f"{self.title}: ids and weights").flat_values
+            weights = tf.cast(weights, "float64" if self._owner().dtype == "float64" else "float32")
+        bags = rows.innermost(ids)
+        flat = self.table.check(bags.values, self.title)
+        keep = None
+        if training and dropout:
+            seed = self.seed_generator
+            keep = keras.random.uniform((tf.size(flat),), dtype="float32", seed=seed) >= dropout
+        find = functools.partial(self._find, training=training)
+        pooled = pooling.bag(find, flat, bags.row_splits, weights, combiner, keep)
+        if keep is not None:
+            pooled /= 1 - dropout
+        pooled = tf.ensure_shape(pooled, [bags.shape[0], self.output_dim])
+        return rows.with_reduced(ids, tf.cast(pooled, self.compute_dtype))
+
+    def _check_weights(self, ids: Any, weights: Any) -> None:
+        if weights is not None:
+            self.check(weights, "numbers as weights", ["float", "int"])
+            if len(weights.shape) != len(ids.shape):
+                raise ValueError(
+                    f"{self.title} takes one weight for each id. "
+                    f"Received: ids of shape {ids.shape}, weights of shape {weights.shape}"
+                )
+
+    def save_own_variables(self, store: Any) -> None:
+        for number, variable in enumerate(stores.own_variables(self)):
+            blocks.save(store, str(number), variable)
+
+    def load_own_variables(self, store: Any) -> None:
+        variables = stores.own_variables(self)
+        if set(store.keys()) != set(map(str, range(len(variables)))):
+            super().load_own_variables(store)  # This raises Keras's error.
+        for number, variable in enumerate(variables):
+            blocks.load(store, str(number), variable)
+
+    def get_config(self) -> dict[str, Any]:
+        serialize = keras.saving.serialize_keras_object
+        # Keras marks an object as shared only from the second time that it meets it.
+        serialize(self.shared_with)
+        return {
+            **super().get_config(),
+            "embeddings_initializer": serialize(self.embeddings_initializer),
+            "embeddings_regularizer": serialize(self.embeddings_regularizer),
+            "shared_with": serialize(self.shared_with),
+            **({"table_id": id(self)} if self._is_shared else {}),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "TableLayer":
+        config = dict(config)
+        table_id = config.pop("table_id", None)
+        owners = {} if table_id is None else sharing.rebuilt_owners()
+        if table_id not in owners:
+            config["shared_with"] = keras.saving.deserialize_keras_object(config.get("shared_with"))
+            owners[table_id] = cls(**config)
+        return owners[table_id]
