@@ -1,8 +1,9 @@
 """The sources, each beside what a user would otherwise write.
 
-    python -m benchmarks.sources --data-dir DIR [--only lists tables records memory]
+    python -m benchmarks.sources --data-dir DIR [--only clicks wide lists tables records memory]
 
-DIR holds `imdb/train.jsonl.gz`, `goemotions/train.tsv` and `ud_en_ewt/train.conllu.gz`.
+DIR holds `imdb/train.jsonl.gz`, `goemotions/train.tsv` and `ud_en_ewt/train.conllu.gz`. The
+parts `clicks`, `wide` and `memory` make their own tables.
 """
 
 import gzip
@@ -12,7 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import tensorflow as tf
 
@@ -21,6 +24,8 @@ from benchmarks import harness
 from benchmarks.batching import FEATURES, read_sentences
 
 BATCH_SIZE = 256
+CLICK_ROWS = 300_000
+CLICK_BATCH_SIZE = 1024
 
 
 def race(title, runs, rounds=3):
@@ -54,6 +59,77 @@ def reviews(path):
     with gzip.open(path, "rt", encoding="utf-8") as lines:
         for row in map(json.loads, lines):
             yield {"text": row["text"], "label": row["label"]}
+
+
+def click_table(rows, seed=0):
+    """A synthetic table in the shape of Criteo's: 13 counts and 26 hashed categories."""
+    random = np.random.default_rng(seed)
+    columns = {f"count_{i}": random.geometric(0.5 ** (1 + i), rows) for i in range(13)}
+    for i in range(26):
+        hashes = pa.array([f"{h:08x}" for h in random.integers(2**32, size=10 ** (1 + i % 5))])
+        columns[f"category_{i}"] = hashes.take(random.zipf(1.1, rows) % len(hashes))
+    return pa.table(columns)
+
+
+def clicks(data_dir, scratch):
+    table = click_table(CLICK_ROWS)
+    csv, parquet = scratch / "clicks.csv", scratch / "clicks.parquet"
+    pyarrow.csv.write_csv(table, csv, pyarrow.csv.WriteOptions(quoting_style="none"))
+    pq.write_table(table, parquet)
+
+    def read(path, **options):
+        return kp.data.read_table(path, batch_size=CLICK_BATCH_SIZE, **options)
+
+    runs = {
+        "pyarrow.csv.read_csv": lambda: pyarrow.csv.read_csv(csv),
+        "read_table: the call, which checks the file": lambda: read(csv),
+        "read_table: a streamed epoch": epoch(read(csv)),
+        "read_table, stream=False: the call": lambda: read(csv, stream=False),
+        "read_table, stream=False: an epoch": epoch(read(csv, stream=False)),
+    }
+    race(f"{len(table):,} rows of 39 columns, CSV of {csv.stat().st_size / 2**20:.0f} MB", runs)
+
+    runs = {
+        "in order": epoch(read(parquet, stream=True)),
+        "shuffle_buffer=65_536": epoch(read(parquet, stream=True, shuffle_buffer=65_536)),
+    }
+    race("A streamed epoch of the same rows, Parquet", runs)
+
+    rows = table[: len(table) // 10].to_pylist()
+
+    def write_one_by_one():
+        with tf.io.TFRecordWriter(str(scratch / "stock.tfrecord")) as writer:
+            for row in rows * 10:
+                example = tf.train.Example()
+                features = example.features.feature
+                for name, value in row.items():
+                    if isinstance(value, str):
+                        features[name].bytes_list.value.append(value.encode())
+                    else:
+                        features[name].int64_list.value.append(value)
+                writer.write(example.SerializeToString())
+
+    def write(batch_size):
+        dataset = kp.data.from_arrow(table, batch_size=batch_size)
+        options = {"batched": batch_size is not None, "progress": False}
+        return lambda: kp.data.write_tfrecords(dataset, scratch / "clicks", **options)
+
+    runs = {
+        "a loop over Python dicts": write_one_by_one,
+        "write_tfrecords, batched=True": write(CLICK_BATCH_SIZE),
+        "write_tfrecords, single rows": write(None),
+    }
+    race("Writing as many rows as TFRecords", runs, rounds=1)
+
+
+def wide(data_dir, scratch):
+    def open_table(width):
+        path = scratch / f"{width}.csv"
+        columns = {f"x{i}": np.random.default_rng(i).normal(size=20) for i in range(width)}
+        pyarrow.csv.write_csv(pa.table(columns), path)
+        return lambda: next(iter(kp.data.read_table(path, batch_size=BATCH_SIZE)))
+
+    race("20 rows, to the first batch", {f"{n:,} columns": open_table(n) for n in (300, 3000)})
 
 
 def lists(data_dir, scratch):
@@ -133,28 +209,23 @@ def records(data_dir, scratch):
 
 
 def peak_megabytes(path):
-    """The peak resident memory of this process, which runs on Linux, after one epoch."""
-    epoch(kp.data.read_table(path, batch_size=BATCH_SIZE))()
+    """The peak resident memory of this process, which runs on Linux, after one shuffled epoch."""
+    options = {"batch_size": CLICK_BATCH_SIZE, "shuffle_buffer": 65_536, "stream": True}
+    epoch(kp.data.read_table(path, **options))()
     return harness.peak_megabytes()
 
 
 def memory(data_dir, scratch):
-    print("Peak memory of a new process, TensorFlow included")
-    table = pa.Table.from_pylist(list(reviews(data_dir / "imdb" / "train.jsonl.gz")))
-    lines = "".join(json.dumps(row) + "\n" for row in table.to_pylist())
-    for copies in (2, 20):
-        with open(scratch / "reviews.jsonl", "w", encoding="utf-8") as file:
-            file.writelines([lines] * copies)
-        pq.write_table(
-            pa.concat_tables([table] * copies), scratch / "reviews.parquet", compression="none"
-        )
-        for path in sorted(scratch.glob("reviews.*")):
-            peak = harness.in_fresh_process(peak_megabytes, path)
-            print(f"  {f'{path.name}, {path.stat().st_size / 2**20:.0f} MB':<46}{peak:>8.0f} MB")
+    print("Peak memory of a new process, TensorFlow included, in a shuffled Parquet epoch")
+    table = click_table(CLICK_ROWS)
+    for copies in (1, 10):
+        pq.write_table(pa.concat_tables([table] * copies), scratch / "clicks.parquet")
+        peak = harness.in_fresh_process(peak_megabytes, scratch / "clicks.parquet")
+        print(f"  {f'{copies * CLICK_ROWS:,} rows':<46}{peak:>8.0f} MB")
 
 
 def main():
-    data_dir, parts = harness.chosen_parts(__doc__, lists, tables, records, memory)
+    data_dir, parts = harness.chosen_parts(__doc__, clicks, wide, lists, tables, records, memory)
     with tempfile.TemporaryDirectory() as scratch:
         for part in parts:
             part(data_dir, Path(scratch))

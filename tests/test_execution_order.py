@@ -9,7 +9,7 @@ import tensorflow as tf
 import kerasprefetch as kp
 
 v1 = tf.compat.v1
-ROUNDS = 200
+ROUNDS = 50
 IDS = [[1], [], [0, 9]]
 
 
@@ -45,8 +45,18 @@ def test_an_id_check_runs_before_its_lookup(kind):
     assert first_errors(kp.after, kind) == {"check"}
 
 
-def test_without_after_the_lookup_overtakes_its_check():
-    assert "lookup" in first_errors(lambda check, ids: ids, "ragged")
+@pytest.mark.parametrize("guarded", [True, False])
+def test_after_is_what_makes_a_failed_check_stop_its_lookup(guarded):
+    with tf.Graph().as_default(), session() as run:
+        ids = v1.placeholder(tf.int32, [None])
+        check = tf.debugging.Assert(tf.reduce_max(ids) < 1, ["the check"])
+        rows = tf.gather([10, 20], kp.after(check, ids) if guarded else ids)
+        # Only `rows` is fetched, so the check runs only if `rows` depends on it.
+        if guarded:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="the check"):
+                run.run(rows, {ids: [1]})
+        else:
+            assert run.run(rows, {ids: [1]}).tolist() == [20]
 
 
 def test_an_id_check_runs_before_its_lookup_in_a_tf_function():
@@ -62,18 +72,17 @@ def test_an_id_check_runs_before_its_lookup_in_a_tf_function():
 
 
 def reads(guard):
+    """The values of a counter. Only the read is fetched, so the update runs if it depends on it."""
     with tf.Graph().as_default(), session() as run:
         count, seed = tf.Variable(0), v1.placeholder(tf.int32, [])
-        update = count.assign_add(1 + slow_zero(seed))
-        read = guard(update, count)
+        read = guard(count.assign_add(1 + slow_zero(seed)), count)
         run.run(count.initializer)
-        return [int(run.run([update.op, read], {seed: step})[1]) for step in range(ROUNDS)]
+        return [int(run.run(read, {seed: step})) for step in range(ROUNDS)]
 
 
 def test_a_read_placed_after_an_update_sees_it():
-    expected = list(range(1, ROUNDS + 1))
-    assert reads(kp.after) == expected
-    assert reads(lambda update, count: count.read_value()) != expected
+    assert reads(kp.after) == list(range(1, ROUNDS + 1))
+    assert reads(lambda update, count: count.read_value()) == [0] * ROUNDS
 
 
 def test_a_read_after_an_update_in_a_tf_function():

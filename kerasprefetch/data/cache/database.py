@@ -31,16 +31,17 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 
-# A damaged file can make SQLite ask for absurd amounts of memory, or quote bytes that are no text.
+# A damaged file can make SQLite ask for absurd amounts of memory, or quote bytes that are not
+# text. A sound file can run out of memory too, so that error never counts as damage.
 FAULTS = (sqlite3.Error, OSError, MemoryError, UnicodeDecodeError)
 
 
 def is_damage(error: Exception) -> bool:
-    """Whether `error`, one of `FAULTS`, blames the file's contents and not the disk or a lock."""
+    """Whether `error`, one of `FAULTS`, is due to the file, and not the disk, memory or a lock."""
     if isinstance(error, sqlite3.OperationalError):
         signs = ("no such", "has no column", "values were supplied", "unsupported file", "decode")
         return any(sign in str(error) for sign in signs)
-    return not isinstance(error, OSError | sqlite3.DataError)
+    return not isinstance(error, OSError | MemoryError | sqlite3.DataError)
 
 
 def is_locked(error: BaseException) -> bool:

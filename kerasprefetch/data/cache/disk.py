@@ -135,7 +135,7 @@ class Disk(Cacher):
                 if database.is_locked(error):
                     # A process that is stopped while it writes must not slow every element down.
                     self._connection.execute("PRAGMA busy_timeout = 10")
-                self._warn_unwritable(error)
+                self._warn_fault(error)
                 return None
 
     def _open(self, damage: Exception | None = None) -> None:
@@ -152,7 +152,7 @@ class Disk(Cacher):
         except database.FAULTS as error:
             if damage is None and database.is_damage(error):
                 return self._open(error)
-            self._warn_unwritable(error)
+            self._warn_fault(error)
             if damage is None:
                 self._connection = database.open_for_reading(self.path)
         self._identity = database.identity(self.path)
@@ -160,8 +160,11 @@ class Disk(Cacher):
         self._close.atexit = False
         return None
 
-    def _warn_unwritable(self, error: Exception) -> None:
-        self._warn("disk", f"cannot be written ({error}). What it lacks is computed each time.")
+    def _warn_fault(self, error: Exception) -> None:
+        if isinstance(error, MemoryError):
+            self._warn("memory", "ran out of memory. It is unchanged, and this counts as a miss.")
+        else:
+            self._warn("disk", f"cannot be written ({error}). What it lacks is computed each time.")
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -16,7 +16,7 @@ _MAYBE_HEADER = re.compile(rb"(?s)(?=.{4}\0{4}(?!\0{4}).{4})")
 
 
 class Damage(NamedTuple):
-    """Records that were passed over. Where a file cannot tell how many, `records` is 1."""
+    """Records that were skipped. Where a file cannot tell how many, `records` is 1."""
 
     path: str
     position: int
@@ -62,7 +62,7 @@ def survey(
 
 
 def _run(span: stream.Span, first: int, stop: int, offset: int) -> stream.Span:
-    return stream.Span(span.path, span.compression, stop - first, first, offset)
+    return stream.Span(span.path, span.compression, stop - first, first, offset, verified=True)
 
 
 def _records(span: stream.Span, parse: Callable[[tf.Tensor], object]) -> Iterator[tuple[int, bool]]:
@@ -75,7 +75,7 @@ def _records(span: stream.Span, parse: Callable[[tf.Tensor], object]) -> Iterato
             return False
         return True
 
-    for batch in span.until_damage().batch(256):
+    for batch in span.until_damage(256):
         all_parse = parses(batch)
         for index, length in enumerate(tf.strings.length(batch).numpy().tolist()):
             yield length + stream.FRAMING, all_parse or parses(batch[index : index + 1])
@@ -84,7 +84,7 @@ def _records(span: stream.Span, parse: Callable[[tf.Tensor], object]) -> Iterato
 def _ends_at(span: stream.Span, offset: int) -> bool:
     try:
         return not list(dataclasses.replace(span, records=1, offset=offset).read())
-    except tf.errors.OpError:
+    except tf.errors.DataLossError:
         return False
 
 

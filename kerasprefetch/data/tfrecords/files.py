@@ -56,7 +56,7 @@ def _span(folder: str, description: sidecar.Sidecar, shard: sidecar.Shard, check
     if check and not tf.io.gfile.exists(path):
         raise FileNotFoundError(f"{path} is missing, with its {shard.records} records.")
     if check and (size := tf.io.gfile.stat(path).length) != shard.size:
-        sound = sum(map(len, span.until_damage().batch(256)))
+        sound = sum(map(len, span.until_damage(256)))
         state = "truncated" if size < shard.size else "altered"
         raise ValueError(
             f"{path} is {state} at record {sound}: it has {size} bytes, "

@@ -1,6 +1,7 @@
 """Matching a spec with the records, and parsing batches of them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from kerasprefetch.data.tfrecords import stream
 # How much of other people's files is looked at for the names of their features.
 _SAMPLE_FILES = 16
 _SAMPLE_RECORDS = 10_000
+_SAMPLE_BATCH = 40
 
 _PADDED_IN_A_BATCH = (tf.SparseTensorSpec, tf.io.VarLenFeature, tf.io.FixedLenSequenceFeature)
 _STOCK = (
@@ -194,7 +196,9 @@ def _sample(spans: Sequence[stream.Span]) -> Iterator[Any]:
     """The first records of some files, as `SequenceExample`, whose context is an `Example`."""
     present = (span for span in spans[:_SAMPLE_FILES] if tf.io.gfile.exists(span.path))
     for span in present:
-        for batch in span.until_damage().take(_SAMPLE_RECORDS).batch(32):
+        for batch in itertools.islice(
+            span.until_damage(_SAMPLE_BATCH), _SAMPLE_RECORDS // _SAMPLE_BATCH
+        ):
             for record in batch.numpy():
                 try:
                     yield tf.train.SequenceExample.FromString(record)

@@ -26,25 +26,25 @@ def read_tfrecords(
 ) -> tf.data.Dataset:
     """Reads `tf.Example` or `tf.SequenceExample` records, plain or compressed.
 
-    Files are read in turn, 16 at a time, so up to 16 shards come back in the order they were
-    written. The dataset runs on the tf.data service, its iterators can be checkpointed, and
-    tf.distribute shares it between any number of workers. Its cardinality is known for folders of
-    `write_tfrecords`.
+    Up to 16 files are read at a time, taking a record from each in turn, so up to 16 shards come
+    back in the order in which they were written. The dataset runs on the tf.data service, its
+    iterators can be checkpointed, and tf.distribute shards it between any number of workers. Its
+    cardinality is known for folders of `write_tfrecords`.
 
     Args:
         path: A folder, a file, a pattern, or a list of those.
         spec: For files that `write_tfrecords` did not write, or to read only some features: a dict
             from feature names to the TypeSpecs of one element, or to `tf.io` features such as
             `RaggedFeature`.
-        batch_size: Yield batches, in which variable axes are ragged. Many times faster than
-            batching afterwards.
-        shuffle_buffer: The number of raw records to shuffle among, anew each epoch. More than 16
-            files are also taken in a new order.
+        batch_size: Yields batches, in which variable axes are ragged. This is many times faster
+            than batching afterwards.
+        shuffle_buffer: The number of raw records to shuffle among, anew in each epoch. If there
+            are more than 16 files, they are also taken in a new order.
         seed: Makes the shuffle repeatable.
-        skip_damaged: Pass over records that are truncated, corrupt or do not parse, where the
-            default is an error that names the file and position. The files are then read through
-            once, now. A warning counts the loss, and the dataset's attribute `skipped` lists it as
-            named tuples `(path, position, records, cause)`.
+        skip_damaged: Skips records that are truncated, corrupt or do not parse. By default those
+            give an error that names the file and position. The call then reads the files through
+            once. A warning counts the loss, and the dataset's attribute `skipped` lists it as
+            named tuples `(path, position, records, cause)`. I/O errors are never skipped.
 
     Returns:
         A dataset with the structure and dtypes that were written, or those of `spec`.
@@ -113,8 +113,8 @@ def _pipeline(
 
 
 def _record_size(spans: list[stream.Span]) -> int:
-    sizes = [len(record.numpy()) for record in spans[0].until_damage().take(4)]
-    return max([1, *sizes])
+    first = next(spans[0].until_damage(4), tf.constant([""]))
+    return max([1, *map(len, first.numpy())])
 
 
 def _sound_spans(

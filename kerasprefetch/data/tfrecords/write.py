@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch.data import example_format, sources
-from kerasprefetch.data.tfrecords import sidecar
+from kerasprefetch.data.batching import elements
+from kerasprefetch.data.tfrecords import encode, sidecar
 
-_BATCH = 128
 _SECONDS_BETWEEN_REPORTS = 2.0
 _SHARD_NAME = re.compile(r"part-\d{5,}-of-\d{5,}-[0-9a-f]{8}\.tfrecord(\.gz)?")
 
@@ -25,21 +25,24 @@ def write_tfrecords(
     path: sources.Path,
     num_shards: int = 1,
     *,
+    batched: bool = False,
     compression: str | None = None,
     progress: bool = True,
 ) -> int:
-    """Writes each element as a standard `tf.Example`, in a folder that describes itself.
+    """Writes each row as a standard `tf.Example`, in a folder that describes itself.
 
     The folder changes in one step, when the write is complete. Until then, and after a failure or
     a kill, it reads as what it held before.
 
     Args:
-        dataset: A finite dataset, not batched. Its elements are dicts or tuples of dense, ragged,
-            sparse and `None` parts of known rank, which hold strings, integers, bools or floats.
-            An element must be under 2 GB.
+        dataset: A finite dataset. Its elements are dicts or tuples of dense, ragged, sparse and
+            `None` parts of known rank, which hold strings, integers, bools or floats. A row must
+            be under 2 GB.
         path: The folder. Records that this function wrote there earlier are replaced; other files
             are left alone.
-        num_shards: The number of files, all open at once. Elements are dealt to them in turn.
+        num_shards: The number of files, which are all open at once. Rows go to them in turn.
+        batched: Whether the elements are batches, each row of which becomes a record. This is the
+            fastest way to write.
         compression: `None` or `"gzip"`.
         progress: Whether a write that takes over two seconds reports to standard error.
 
@@ -59,23 +62,25 @@ def write_tfrecords(
     _validation.one_of("compression", compression, (None, "gzip"))
     total = int(dataset.cardinality())
     if total == tf.data.INFINITE_CARDINALITY:
-        raise ValueError("`dataset` must be finite. Received: a dataset that repeats for ever.")
-    dtypes = example_format.stored_dtypes(dataset.element_spec)
-    if not dtypes:
+        raise ValueError("`dataset` must be finite. Received: a dataset that repeats forever.")
+    if _validation.one_of("batched", batched, (False, True)):
+        elements.check_parts("write_tfrecords", dataset, batched=True)
+    spec = dataset.unbatch().element_spec if batched else dataset.element_spec
+    if not example_format.stored_dtypes(spec):
         raise ValueError(f"`dataset` must hold tensors. Received: {dataset.element_spec}")
     folder = sources.absolute(os.fspath(path))
     if tf.io.gfile.exists(folder) and not tf.io.gfile.isdir(folder):
         raise _validation.bad_argument("path", "a folder, not a file", folder)
 
-    records = _serialized(dataset, dtypes)
+    records = encode.serialize(dataset, spec, batched)
     if progress:
-        records = _reported(records, folder, total)
+        records = _reported(records, folder, -1 if batched else total)
     token = uuid.uuid4().hex[:8]
     suffix = f"-of-{num_shards:05}-{token}.tfrecord" + (".gz" if compression else "")
     names = [f"part-{index:05}{suffix}" for index in range(num_shards)]
     with _staging_folder(folder, token) as staging:
         shards = _write_shards(records, staging, names, compression)
-        description = sidecar.Sidecar(dataset.element_spec, compression, shards)
+        description = sidecar.Sidecar(spec, compression, shards)
         with tf.io.gfile.GFile(tf.io.gfile.join(staging, sidecar.NAME), "w") as file:
             file.write(sidecar.dumps(description))
         # The sidecar goes last: replacing it is the one step that switches readers over.
@@ -83,26 +88,6 @@ def write_tfrecords(
             _move(tf.io.gfile.join(staging, name), tf.io.gfile.join(folder, name))
     _remove_leftovers(folder)
     return sum(shard.records for shard in shards)
-
-
-def _serialized(dataset: tf.data.Dataset, dtypes: dict[str, tf.DType]) -> Iterator[bytes]:
-    spec = dataset.element_spec
-
-    @tf.autograph.experimental.do_not_convert
-    def encode(*parts: object) -> dict[str, tf.Tensor]:
-        features = example_format.encode(parts, spec)
-        return {key: tf.RaggedTensor.from_row_starts(values, [0], validate=False)
-                for key, values in features.items()}  # fmt: skip
-
-    # Fetching elements from Python one by one would cost more than all the rest.
-    for batch in dataset.map(encode).batch(_BATCH).prefetch(1):
-        columns = []
-        for key in dtypes:
-            values = batch[key].flat_values.numpy().tolist()
-            bounds = itertools.pairwise(batch[key].values.row_splits.numpy().tolist())
-            columns.append([values[start:stop] for start, stop in bounds])
-        for row in zip(*columns, strict=True):
-            yield example_format.serialize(dict(zip(dtypes, row, strict=True)), dtypes)
 
 
 def _reported(records: Iterator[bytes], folder: str, total: int) -> Iterator[bytes]:
@@ -150,7 +135,7 @@ def _staging_folder(folder: str, token: str) -> Iterator[str]:
 
 
 def _move(source: str, target: str) -> None:
-    if "://" not in source:
+    if sources.is_local(source):
         # Otherwise a power cut could leave the new name on a file with nothing in it.
         with open(source, "rb+") as file:
             os.fsync(file.fileno())

@@ -45,6 +45,19 @@ def contents(folder):
     return {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()}
 
 
+def test_running_out_of_memory_leaves_the_cache_alone(tmp_path):
+    def no_memory(cursor, row):
+        raise MemoryError
+
+    fill(tmp_path)
+    cacher = cachers.Disk(tmp_path)
+    cacher._connection.row_factory = no_memory
+    with pytest.warns(UserWarning, match="ran out of memory"):
+        assert 3 not in cacher
+    cacher._connection.row_factory = None
+    assert [cacher[i] for i in range(40)] == [value(i) for i in range(40)]
+
+
 def words_pipeline(folder):
     """A function with a table, a variable, control flow and a callback, all built anew."""
     entries = tf.lookup.KeyValueTensorInitializer(list("abcdefgh"), tf.range(8, dtype=tf.int64))

@@ -1,7 +1,9 @@
 import collections
+import ctypes
 import json
 import os
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import kerasprefetch as kp
-from kerasprefetch.data.tfrecords import sidecar, write
+from kerasprefetch.data import example_format
+from kerasprefetch.data.tfrecords import sidecar, stream, write
 from tests.data.source_helpers import columns, elements, plain
 
 Dataset = tf.data.Dataset
@@ -142,6 +145,37 @@ def test_any_rows_come_back_in_order(tmp_path, rows, num_shards, batch_size):
     kp.data.write_tfrecords(Dataset.from_tensor_slices({"x": ragged}), tmp_path, num_shards)
     assert columns(kp.data.read_tfrecords(tmp_path, batch_size=batch_size)) == {"x": rows}
     assert len(shards(tmp_path)) == num_shards
+
+
+def examples(folder):
+    return [tf.train.Example.FromString(r.numpy()) for r in tf.data.TFRecordDataset(shards(folder))]
+
+
+def test_batches_are_written_as_their_rows_would_be(tmp_path):
+    def row(i):
+        large = tf.cast((i - 2) * 127**i, tf.int64)
+        extra = {"large": large, "long": tf.strings.reduce_join(tf.fill([i * 70], "é"))}
+        return (
+            every_shape(i) | extra | {"sparse": tf.sparse.from_dense(tf.eye(3, dtype=tf.int32) * i)}
+        )
+
+    batches = Dataset.range(5, output_type=tf.int32).map(row).apply(kp.data.ragged_batch(3))
+    assert kp.data.write_tfrecords(batches, tmp_path, batched=True) == 5
+    spec = batches.unbatch().element_spec
+    expected = [example_format.to_example(row(tf.constant(i)), spec) for i in range(5)]
+    assert examples(tmp_path) == list(map(tf.train.Example.FromString, expected))
+    assert ids(kp.data.read_tfrecords(tmp_path).map(lambda r: {"id": r["large"]}))[4] == 2 * 127**4
+
+
+def test_padded_batches_are_written_and_uneven_ones_refused(tmp_path):
+    batches = Dataset.range(4).map(lambda i: tf.fill([i, i], i)).padded_batch(2)
+    kp.data.write_tfrecords(batches, tmp_path, batched=True)
+    assert elements(kp.data.read_tfrecords(tmp_path)) == elements(batches.unbatch())
+    uneven = Dataset.range(2, 3).map(lambda i: {"a": tf.range(i), "b": tf.range(i + 1)})
+    with pytest.raises(ValueError, match="equal numbers of rows"):
+        kp.data.write_tfrecords(uneven, tmp_path, batched=True)
+    with pytest.raises(ValueError, match="batched=True"):
+        kp.data.write_tfrecords(numbered(2), tmp_path, batched=True)
 
 
 def test_stock_parsing_reads_what_is_written(tmp_path):
@@ -396,6 +430,64 @@ def test_skipping_in_a_compressed_file(tmp_path):
     path = foreign(tmp_path / "data", [{"id": [0]}, b"junk", {"id": [2]}], "GZIP")
     with pytest.warns(UserWarning, match="skipped: 1"):
         assert ids(kp.data.read_tfrecords(path, ID, skip_damaged=True)) == [0, 2]
+
+
+@pytest.fixture
+def io_errors(monkeypatch):
+    """A count of readings to come that fail after five records, with an error that is no damage."""
+    remaining, read = tf.Variable(0), stream._raw_records
+
+    def flaky(*place):
+        def fail(_):
+            gone = tf.where(remaining.assign_sub(1) >= 0, "/no/such/disk", __file__)
+            return Dataset.from_tensors(tf.io.read_file(gone))
+
+        records = read(*place)
+        rest = Dataset.range(1).flat_map(fail).skip(1).concatenate(records.skip(5))
+        return records.take(5).concatenate(rest)
+
+    monkeypatch.setattr(stream, "_raw_records", flaky)
+    return remaining
+
+
+@pytest.mark.parametrize("spec", [None, ID])
+def test_a_temporary_io_error_is_not_damage(tmp_path, io_errors, spec):
+    kp.data.write_tfrecords(numbered(20), tmp_path)
+    strict, lenient = (
+        kp.data.read_tfrecords(tmp_path, spec, skip_damaged=s) for s in (False, True)
+    )
+    io_errors.assign(1)
+    with pytest.raises(tf.errors.NotFoundError, match="no/such/disk"):
+        kp.data.read_tfrecords(tmp_path, spec, skip_damaged=True)
+    io_errors.assign(1)
+    with pytest.raises(tf.errors.NotFoundError, match="no/such/disk"):
+        list(lenient)
+    io_errors.assign(1)
+    with pytest.raises(tf.errors.OpError, match="temporary I/O error"):
+        list(strict)
+    assert ids(strict) == ids(lenient) == list(range(20))
+
+
+@pytest.mark.parametrize("spec", [None, ID])
+def test_a_shard_is_opened_once_per_epoch(tmp_path, spec):
+    if sys.platform != "linux":
+        pytest.skip("needs inotify")
+    kp.data.write_tfrecords(numbered(20), tmp_path)
+    dataset = kp.data.read_tfrecords(tmp_path, spec)
+    libc, opened, closed = ctypes.CDLL(None), 0x20, 0x10
+    with open(libc.inotify_init(), "rb", buffering=0) as events:
+        # Without the closings between them, equal events would be merged.
+        libc.inotify_add_watch(events.fileno(), bytes(shards(tmp_path)[0]), opened | closed)
+        assert len(ids(dataset)) == 20
+        masks = [mask for _, mask, _, _ in struct.iter_unpack("iIII", events.read(4096))]
+    assert masks.count(opened) == 1
+
+
+def test_a_foreign_file_that_disappears_is_named(tmp_path):
+    dataset = kp.data.read_tfrecords(foreign(tmp_path / "data", [{"id": [0]}]), ID)
+    (tmp_path / "data").unlink()
+    with pytest.raises(tf.errors.NotFoundError, match="data"):
+        list(dataset)
 
 
 def failing(count):
