@@ -55,11 +55,6 @@ class _SparseOptimizer(OptimizerHooks, keras.optimizers.Optimizer):
         super().build(variables)
         plain.attach(self, variables)
 
-    def row_usefulness(self, variable: keras.Variable, rows: tf.Tensor) -> tf.Tensor:
-        """For each of `rows` of a table, how large its squared gradients have been so far."""
-        squares = self._state(self._accumulators, variable)
-        return tf.reduce_mean(slices.read(squares, rows), axis=1)
-
     def save_own_variables(self, store: Any) -> None:
         for number, variable in enumerate(self.variables):
             blocks.save(store, str(number), variable)
@@ -188,9 +183,7 @@ class LazyAdam(_SparseOptimizer):
         if self.built:
             return
         super().build(variables)
-        self._means, self._accumulators = self.add_optimizer_variables(
-            variables, ["mean", "square"]
-        )
+        self._means, self._velocities = self.add_optimizer_variables(variables, ["mean", "square"])
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
         rows, gradient = slices.split(gradient)
@@ -200,7 +193,7 @@ class LazyAdam(_SparseOptimizer):
             return slices.write(slot, rows, slices.read(slot, rows) * beta + value * (1 - beta))
 
         mean = average(self._means, gradient, self.beta_1)
-        square = average(self._accumulators, tf.square(gradient), self.beta_2)
+        square = average(self._velocities, tf.square(gradient), self.beta_2)
         step = tf.cast(self.iterations + 1, variable.dtype)
         correction = tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
         rate = tf.cast(learning_rate, variable.dtype) * correction

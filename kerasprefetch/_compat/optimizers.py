@@ -1,6 +1,6 @@
 """The private names of `keras.optimizers.Optimizer` that our optimizers and tables rely on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -22,21 +22,34 @@ class OptimizerHooks:
 
 
 def row_state(optimizer: Any, variable: keras.Variable) -> list[tuple[keras.Variable, Any]]:
-    """The state that a Keras optimizer keeps for each row of `variable`, and where it starts.
+    """The state that an optimizer keeps for each row of `variable`, and where it starts.
 
-    A start of `None` stands for the row's own value. Optimizers that wrap others are looked into.
+    A start of `None` stands for the row's own value.
     """
-    inner = [*getattr(optimizer, "optimizers", ()), getattr(optimizer, "inner_optimizer", None)]
-    found = [state for each in inner if each is not None for state in row_state(each, variable)]
-    if not optimizer.built:
-        return found
+    found = []
+    for owner, name, slot in _slots(optimizer, variable):
+        start = getattr(owner, "initial_accumulator_value", 0) if name == "_accumulators" else 0
+        found.append((slot, None if name == "_model_variables_moving_average" else start))
+    return found
+
+
+def squared_gradients(optimizer: Any, variable: keras.Variable) -> keras.Variable | None:
+    """The matrix in which Adagrad, Adam or their kin add up the squared gradients of `variable`."""
+    names = ("_accumulators", "_velocities", "_accumulated_grads")
+    return next((slot for _, name, slot in _slots(optimizer, variable) if name in names), None)
+
+
+def _slots(optimizer: Any, variable: keras.Variable) -> Iterator[tuple[Any, str, keras.Variable]]:
+    """Each variable of state with the rows of `variable`, after its optimizer and attribute."""
+    for inner in [
+        *getattr(optimizer, "optimizers", ()),
+        getattr(optimizer, "inner_optimizer", None),
+    ]:
+        if inner is not None:
+            yield from _slots(inner, variable)
     index = optimizer._trainable_variables_indices.get(optimizer._var_key(variable))
     if index is None:
-        return found
-    starts = {
-        "_accumulators": getattr(optimizer, "initial_accumulator_value", 0.0),
-        "_model_variables_moving_average": None,
-    }
+        return
     for name, slots in vars(optimizer).items():
         slot = None
         if isinstance(slots, dict):
@@ -44,5 +57,4 @@ def row_state(optimizer: Any, variable: keras.Variable) -> list[tuple[keras.Vari
         elif isinstance(slots, list) and name not in ("_variables", "_trainable_variables"):
             slot = slots[index] if len(slots) == len(optimizer._trainable_variables) else None
         if isinstance(slot, keras.Variable) and slot.shape[:1] == variable.shape[:1]:
-            found.append((slot, starts.get(name, 0.0)))
-    return found
+            yield optimizer, name, slot

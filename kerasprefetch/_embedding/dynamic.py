@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch._compat import calls, tapes
-from kerasprefetch._embedding import blocks, initial, key_index, replicated
-from kerasprefetch._embedding.key_index import KeyIndex, positions_of
+from kerasprefetch._embedding import blocks, host, initial, replicated
+from kerasprefetch._embedding.key_index import KeyIndex
 from kerasprefetch._embedding.keyed import FrozenTable, KeyedTable, as_numbers
 from kerasprefetch._embedding.plain import PlainTable
 from kerasprefetch._embedding.table import Found, Shrink, Table
@@ -27,7 +27,7 @@ class Waiting:
     def __init__(self, capacity: int, min_count: int, path: str) -> None:
         self.min_count = min_count
         self.index = KeyIndex(capacity, path, "waiting_")
-        self.counts = key_index.host_weight(path, "waiting_counts", (capacity,), "int32")
+        self.counts = host.host_weight(path, "waiting_counts", (capacity,), "int32")
 
     def ready(self, keys: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
         """Adds `counts` to distinct `keys`, and says which have had enough. Those start again."""
@@ -37,7 +37,7 @@ class Waiting:
         replicated.write_rows(stored, tf.gather(slots, new), 0)
         held = slots >= 0
         totals = counts + tf.where(held, tf.gather(stored, tf.maximum(slots, 0)), 0)
-        ready, kept = totals >= self.min_count, positions_of(held)
+        ready, kept = totals >= self.min_count, host.positions_of(held)
         totals = tf.where(ready, 0, totals)
         replicated.write_rows(stored, tf.gather(slots, kept), tf.gather(totals, kept))
         return ready
@@ -71,18 +71,14 @@ class DynamicTable(KeyedTable):
         self.weights = [*self.index.weights]
         if waiting is not None:
             self.weights += [*waiting.index.weights, waiting.counts]
-        # From a row to its key, for string keys. Keras cannot hold strings as a weight.
-        self.texts = key_index.on_host(
-            lambda: tf.lookup.experimental.MutableHashTable(
-                tf.int64, tf.string, "", experimental_is_anonymous=True
-            )
-        )
+        # The key of each row, once there are string keys. Keras cannot hold strings as a weight.
+        self.texts = host.on_host(lambda: tf.Variable(tf.fill([0], ""), False, shape=[None]))
         self.key_dtype: tf.DType | None = None
         self._warned = False
         self._draw = initial.sampler(initializer, rows.variable.shape)
         if self._draw is None:
             shape = (min(self.num_rows, _SAMPLE_ROWS), self.width)
-            self._sample = key_index.on_host(lambda: initializer(shape, dtype=rows.variable.dtype))
+            self._sample = host.on_host(lambda: initializer(shape, dtype=rows.variable.dtype))
 
     def check(self, ids: tf.Tensor, owner: str) -> tf.Tensor:
         ids = super().check(ids, owner)
@@ -131,7 +127,7 @@ class DynamicTable(KeyedTable):
             slots, admitted = self._assign_rows(numbers, counts)
             rows = tf.gather(slots, admitted)
             if keys.dtype == tf.string:
-                self.texts.insert(tf.cast(rows, tf.int64), tf.gather(keys, admitted))
+                self._write_texts(rows, tf.gather(keys, admitted))
         self._start_afresh(rows)
         return slots
 
@@ -143,17 +139,26 @@ class DynamicTable(KeyedTable):
                 if self.waiting is None:
                     return missing
                 ready = self.waiting.ready(tf.gather(numbers, missing), tf.gather(counts, missing))
-                return tf.gather(missing, positions_of(ready))
+                return tf.gather(missing, host.positions_of(ready))
 
             return self.index.use(numbers, due, lambda: tf.numpy_function(self._warn, [], []))
 
         signature = [tf.TensorSpec([None], dtype) for dtype in (tf.int64, tf.int32)]
         return tf.function(assign_rows, input_signature=signature, autograph=False)
 
+    def _num_texts(self) -> tf.Tensor:
+        return tf.raw_ops.VariableShape(input=self.texts.handle)[0]
+
+    def _write_texts(self, rows: tf.Tensor, texts: tf.Tensor) -> None:
+        host.when(self._num_texts() < 1, lambda: self.texts.assign(tf.fill([self.num_rows], "")))
+        replicated.write_rows(self.texts, rows, texts)
+
     def _vectors(self, slots: tf.Tensor) -> tf.Tensor:
-        held = positions_of(slots >= 0)
+        held = host.positions_of(slots >= 0)
         vectors = self.rows.read(tf.gather(slots, held))
-        spread = tf.math.unsorted_segment_sum(vectors, held, tf.size(slots))
+        # Position 0 is a row of zeros, and the others follow in order.
+        is_held = tf.cast(slots >= 0, tf.int64)
+        spread = tf.gather(tf.pad(vectors, [[1, 0], [0, 0]]), tf.cumsum(is_held) * is_held)
         return tapes.with_gradient(spread, [vectors], lambda dy: [tf.gather(dy, held)])
 
     def _start_afresh(self, rows: tf.Tensor) -> None:
@@ -183,9 +188,9 @@ class DynamicTable(KeyedTable):
         A string that came by `set_weights` is `None`, since weights hold only its fingerprint.
         """
         numbers = self.index.snapshot()[0]
-        if self.key_dtype != tf.string and not self.texts.size():
-            return numbers
-        texts = self.texts.lookup(tf.range(len(numbers), dtype=tf.int64))
+        if not self._num_texts():
+            return np.full(len(numbers), None) if self.key_dtype == tf.string else numbers
+        texts = tf.gather(self.texts, tf.range(len(numbers)))
         return np.where(as_numbers(texts).numpy() == numbers, texts.numpy(), np.array(None))
 
     def for_export(self, shrink: Shrink) -> Table:
@@ -197,8 +202,8 @@ class DynamicTable(KeyedTable):
         store["keys"], store["version"] = keys, np.array(_VERSION)
         store["admitted"], store["seed"] = np.array(admitted), self.seed.numpy()
         blocks.save(store, "embeddings", self.rows.variable, len(keys))
-        if self.texts.size():
-            texts = self.texts.lookup(tf.range(len(keys), dtype=tf.int64))
+        if self._num_texts():
+            texts = tf.gather(self.texts, tf.range(len(keys)))
             store["text_bytes"] = np.frombuffer(tf.strings.reduce_join(texts).numpy(), np.uint8)
             store["text_lengths"] = tf.strings.length(texts).numpy()
         if self.waiting is not None:
@@ -226,7 +231,7 @@ class DynamicTable(KeyedTable):
         if "text_bytes" in entries:
             lengths, text = store["text_lengths"].astype(np.int64), store["text_bytes"].tobytes()
             texts = tf.strings.substr(text, np.cumsum(lengths) - lengths, lengths)
-            self.texts.insert(tf.range(len(keys), dtype=tf.int64), texts)
+            self._write_texts(tf.range(len(keys)), texts)
         if self.waiting is not None:
             names = ("waiting_keys", "waiting_last_use", "waiting_counts")
             keys, last_use, counts = (store[n] if n in entries else keys[:0] for n in names)

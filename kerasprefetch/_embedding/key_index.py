@@ -1,36 +1,15 @@
 """A map of bounded size from int64 keys to slots, which forgets the keys used least recently."""
 
-import contextlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-T = TypeVar("T")
+from kerasprefetch._embedding.host import host_weight, on_host, positions_of, updated, when
+from kerasprefetch._embedding.slot_map import SlotMap
 
 MAX_CAPACITY = 2**29  # Positions in the log are int32.
-
-
-def on_host(create: Callable[[], T], path: str = "") -> T:
-    """What `create` makes eagerly on this process's CPU, outside of any strategy or trace."""
-
-    def run() -> T:
-        with tf.device("CPU:0"), contextlib.ExitStack() as stack:
-            for name in filter(None, path.split("/")):
-                stack.enter_context(keras.name_scope(name))
-            return create()
-
-    # All those scopes belong to their thread.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(run).result()
-
-
-def host_weight(path: str, name: str, shape: tuple[int, ...], dtype: str) -> keras.Variable:
-    """A weight of zeros of which each process has one copy, however many replicas it has."""
-    return on_host(lambda: keras.Variable("zeros", shape, dtype, False, name=name), path)
 
 
 class KeyIndex:
@@ -40,7 +19,7 @@ class KeyIndex:
     Its earlier entries are stale. So the entries that are not stale list all slots from the least
     to the most recently used, with the empty ones first. A full log drops its stale entries.
 
-    All state is in `weights`. The hash table is only a cache of `keys`, which is rebuilt when
+    All state is in `weights`. The `SlotMap` is only a cache of `keys`, which is rebuilt when
     `checksum` shows that the weights were replaced, as by `set_weights` or a checkpoint.
     """
 
@@ -57,11 +36,7 @@ class KeyIndex:
         self.head, self.tail = weight("head", "int32"), weight("tail", "int32")
         self.size, self.admitted = weight("size", "int32"), weight("admitted", "int64")
         self.checksum = weight("checksum", "int64")
-        self._slots = on_host(
-            lambda: tf.lookup.experimental.MutableHashTable(
-                tf.int64, tf.int32, -1, checkpoint=False, experimental_is_anonymous=True
-            )
-        )
+        self._slots = on_host(lambda: SlotMap(self.keys))
         self._cached_checksum = on_host(lambda: tf.Variable(0, False, dtype=tf.int64))
         # The entries from here on belong to the running step, and must not be evicted.
         self._step_start = on_host(lambda: tf.Variable(0, False))
@@ -69,8 +44,8 @@ class KeyIndex:
 
     def find(self, keys: tf.Tensor) -> tf.Tensor:
         """The slot of each key, or -1. It does not count as a use."""
-        _when(tf.not_equal(self.checksum.value, self._cached_checksum), self._rebuild_cache)
-        return tf.ensure_shape(self._slots.lookup(keys), [None])
+        when(tf.not_equal(self.checksum.value, self._cached_checksum), self._rebuild_cache)
+        return self._slots.lookup(keys)
 
     def start_step(self) -> None:
         """Lets the slots that have been used so far be evicted again."""
@@ -93,7 +68,7 @@ class KeyIndex:
             The slot of each key or -1, and the positions of the keys that have just got theirs.
         """
         room_needed = tf.minimum(tf.size(keys), self.capacity)
-        _when(self.tail.value + room_needed > 2 * self.capacity, self._compact_log)
+        when(self.tail.value + room_needed > 2 * self.capacity, self._compact_log)
         slots = self.find(keys)
         held = slots >= 0
         self._append(tf.gather(slots, positions_of(held)))
@@ -104,8 +79,8 @@ class KeyIndex:
             admitted = selected[: tf.size(new_slots)]
             self._insert(tf.gather(keys, admitted), new_slots)
             if on_overflow is not None:
-                _when(tf.size(admitted) < tf.size(selected), on_overflow)
-            return tf.tensor_scatter_nd_update(slots, admitted[:, None], new_slots), admitted
+                when(tf.size(admitted) < tf.size(selected), on_overflow)
+            return updated(slots, admitted, new_slots), admitted
 
         return tf.cond(tf.reduce_all(held), lambda: (slots, tf.zeros([0], tf.int64)), admit)
 
@@ -127,7 +102,7 @@ class KeyIndex:
     def _insert(self, keys: tf.Tensor, slots: tf.Tensor) -> None:
         count = tf.size(slots)
         empty = tf.minimum(self.capacity - self.size.value, count)
-        self._slots.remove(tf.gather(self.keys.value, slots[empty:]))
+        self._slots.remove(slots[empty:])
         self._slots.insert(keys, slots)
         self.keys.value.scatter_update(tf.IndexedSlices(keys, slots))
         self._append(slots)
@@ -190,26 +165,9 @@ class KeyIndex:
     def _rebuild_cache(self) -> None:
         slots = tf.range(self.size.value)
         keys = tf.gather(self.keys.value, slots)
-        filled = tf.raw_ops.LookupTableImportV2(
-            table_handle=self._slots.resource_handle, keys=keys, values=slots
-        )
-        with tf.control_dependencies([filled]):
-            self._cached_checksum.assign(self.checksum.value)
-
-
-def positions_of(flags: tf.Tensor) -> tf.Tensor:
-    """Where a boolean vector is true."""
-    return tf.reshape(tf.where(flags), [-1])
-
-
-def _when(condition: tf.Tensor, action: Callable[[], object]) -> None:
-    """Runs `action` for its effects, if `condition` holds."""
-
-    def act() -> bool:
-        action()
-        return True
-
-    tf.cond(condition, act, lambda: False)
+        self._slots.clear()
+        self._slots.insert(keys, slots)
+        self._cached_checksum.assign(self.checksum.value)
 
 
 def _checksum(numbers: tf.Tensor) -> tf.Tensor:

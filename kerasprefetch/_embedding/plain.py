@@ -51,11 +51,10 @@ class PlainTable(Table):
         ids = tf.constant(rows)
         norms = tf.norm(self.read(ids), axis=1).numpy()
         for optimizer in reversed(list(self._optimizers)):
-            if hasattr(optimizer, "row_usefulness") and optimizers.row_state(
-                optimizer, self.variable
-            ):
+            if (state := optimizers.squared_gradients(optimizer, self.variable)) is not None:
+                squares = slices.read(state.value, ids).numpy().mean(axis=1)
                 # The constant leaves it to the norm to rank rows that have never been trained.
-                return norms * (np.sqrt(optimizer.row_usefulness(self.variable, ids)) + 1e-12)
+                return norms * (np.sqrt(squares) + 1e-12)
         return norms
 
     def for_export(self, shrink: Shrink) -> Table:
