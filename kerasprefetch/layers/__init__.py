@@ -12,8 +12,10 @@ from kerasprefetch.layers.ngrams import Bigrams, CharNGrams, NGrams
 from kerasprefetch.layers.padded import Padded
 from kerasprefetch.layers.pooling import RaggedPooling
 from kerasprefetch.layers.position import PositionEmbedding
+from kerasprefetch.layers.sampled_softmax import SampledSoftmax
 from kerasprefetch.layers.tfidf import TfIdf
 from kerasprefetch.layers.tokenize import Tokenize
+from kerasprefetch.layers.top_k import TopK
 from kerasprefetch.layers.wrappers import MapValues
 
 __all__ = [
@@ -33,10 +35,12 @@ __all__ = [
     "RaggedHashing",
     "RaggedLayer",
     "RaggedPooling",
+    "SampledSoftmax",
     "TfIdf",
     "ToDense",
     "ToRagged",
     "ToSparse",
     "Tokenize",
+    "TopK",
     "Truncate",
 ]
