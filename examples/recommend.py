@@ -1,8 +1,9 @@
 """Predicts the movie that a viewer rates next, from the movies that they rated before.
 
-The history, the genres and the title words are ragged features, and the history shares its table
-with the candidate. The latest tenth of all ratings is held out. `--data` takes a MovieLens folder
-with `ratings.csv` and `movies.csv`; without it the viewers are made up.
+There are two recipes. `next-item` is `kp.models.next_item`, which needs the histories alone.
+`two-tower` is built by hand, and also reads each movie's genres and title. The latest tenth of all
+ratings is held out. `--data` takes a MovieLens folder with `ratings.csv` and `movies.csv`; without
+it the viewers are made up.
 """
 
 import argparse
@@ -52,17 +53,32 @@ def made_up() -> tuple[Movies, Ratings]:
     return movies, [(u, u % 8 + 8 * i) for u in range(300) for i in rng.permutation(20)[:12]]
 
 
-def histories(ratings: Ratings, limit: int) -> tf.RaggedTensor:
-    """For each rating, the last `limit` movies that its viewer rated before it."""
+def histories(ratings: Ratings, limit: int, start: int = 0) -> tf.RaggedTensor:
+    """For each rating from `start` on, the last `limit` movies that its viewer rated before it."""
     seen, rows = collections.defaultdict(list), []
-    for viewer, movie in ratings:
-        rows.append(seen[viewer][-limit:])
+    for i, (viewer, movie) in enumerate(ratings):
+        if i >= start:
+            rows.append(seen[viewer][-limit:])
         seen[viewer].append(movie)
     return kp.data.from_lists(rows)
 
 
+def next_item(movies: Movies, ratings: Ratings, cut: int, epochs: int) -> tuple[kp.Model, float]:
+    """The first recipe: trains on the ratings before `cut`, and gives the recall@10 of the rest."""
+    by_viewer = collections.defaultdict(list)
+    for viewer, movie in ratings[:cut]:
+        by_viewer[viewer].append(movie)
+    rows = tf.data.Dataset.from_tensor_slices(kp.data.from_lists(list(by_viewer.values())))
+
+    model = kp.models.next_item(len(movies["movie"]))
+    model.fit(rows.apply(kp.data.bucket_by_length(128, seed=0)), epochs=epochs, verbose=2)
+    earlier, later = histories(ratings, len(ratings), cut), [movie for _, movie in ratings[cut:]]
+    logs = model.evaluate(earlier, later, batch_size=128, verbose=2, return_dict=True)
+    return model, logs["hr_at_10"]
+
+
 def build_model(num_movies: int) -> kp.Model:
-    """Gives a vector for the history and one for the candidate. Their product is the score."""
+    """Two towers, for the history and the candidate. The product of their vectors is the score."""
     layers = kp.layers
     inputs = {
         "history": keras.Input((None,), dtype="int64", ragged=True, name="history"),
@@ -102,37 +118,49 @@ def recall_at_10(scores_of: Callable[[int], np.ndarray], ratings: Ratings, start
     return hits / (len(ratings) - start)
 
 
+def two_tower(movies: Movies, ratings: Ratings, cut: int, epochs: int) -> tuple[kp.Model, float]:
+    """The second recipe, with the arguments and the results of the first."""
+    num_movies = len(movies["movie"])
+    rated, history = np.array([movie for _, movie in ratings]), histories(ratings, HISTORY)
+    log_counts = np.log(np.bincount(rated[:cut])[rated[:cut]])
+
+    def inputs(history: tf.RaggedTensor, candidates: np.ndarray) -> dict:
+        return {"history": history, **{name: part[candidates] for name, part in movies.items()}}
+
+    model = build_model(num_movies)
+    model.compile(kp.optimizers.RowwiseAdagrad(0.05), in_batch_softmax)
+    train = inputs(history[:cut], rated[:cut])
+    model.fit(train, log_counts, batch_size=256, epochs=epochs, verbose=2)
+
+    no_history = tf.RaggedTensor.from_row_lengths(rated[:0], [0] * num_movies)
+    candidates = model(inputs(no_history, movies["movie"]))[:, 1].numpy()
+    viewers = model(inputs(history[cut:], rated[cut:]))[:, 0].numpy()
+    return model, recall_at_10(lambda i: candidates @ viewers[i - cut], ratings, cut)
+
+
 def main(arguments: list[str] | None = None) -> tuple[kp.Model, dict[str, float]]:
+    """Returns the last model that it trained, and each recall. `"model"` is that model's."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--recipe", choices=["next-item", "two-tower", "both"], default="both")
+    parser.add_argument("--epochs", type=int, help="by default 20 for next-item, 4 for two-tower")
     parser.add_argument("--dev", action="store_true", help="drop the latest tenth first, to tune")
     options = parser.parse_args(arguments)
     movies, ratings = read_movielens(options.data) if options.data else made_up()
     ratings = ratings[: len(ratings) * 9 // 10] if options.dev else ratings
     cut, num_movies = len(ratings) * 9 // 10, len(movies["movie"])
-    rated, history = np.array([movie for _, movie in ratings]), histories(ratings, HISTORY)
-    counts = np.bincount(rated[:cut], minlength=num_movies)
+    counts = np.bincount([movie for _, movie in ratings[:cut]], minlength=num_movies)
 
-    def inputs(history: tf.RaggedTensor, candidates: np.ndarray) -> dict:
-        return {"history": history, **{name: part[candidates] for name, part in movies.items()}}
-
-    keras.utils.set_random_seed(0)
-    model = build_model(num_movies)
-    model.compile(kp.optimizers.RowwiseAdagrad(0.05), in_batch_softmax)
-    train, log_counts = inputs(history[:cut], rated[:cut]), np.log(counts[rated[:cut]])
-    model.fit(train, log_counts, batch_size=256, epochs=options.epochs, verbose=2)
-
-    no_history = tf.RaggedTensor.from_row_lengths(rated[:0], [0] * num_movies)
-    candidates = model(inputs(no_history, movies["movie"]))[:, 1].numpy()
-    viewers = model(inputs(history[cut:], rated[cut:]))[:, 0].numpy()
-    recalls = {
-        "model": recall_at_10(lambda i: candidates @ viewers[i - cut], ratings, cut),
-        "most popular": recall_at_10(lambda _: counts, ratings, cut),
-    }
-    for name, recall in recalls.items():
-        print(f"recall@10, {name}: {recall:.2%}")
-    return model, recalls
+    recalls = {"most popular": recall_at_10(lambda _: counts, ratings, cut)}
+    for name, recipe, epochs in (("next-item", next_item, 20), ("two-tower", two_tower, 4)):
+        if options.recipe in (name, "both"):
+            keras.utils.set_random_seed(0)
+            epochs = epochs if options.epochs is None else options.epochs
+            model, recall = recipe(movies, ratings, cut, epochs)
+            recalls[name] = recall
+    for name, value in recalls.items():
+        print(f"recall@10, {name}: {value:.2%}")
+    return model, {**recalls, "model": recall}
 
 
 if __name__ == "__main__":
