@@ -1,18 +1,29 @@
-"""The private Keras and TensorFlow names behind `kp.Model`, its objectives and our optimizers."""
+"""The private Keras and TensorFlow names behind `kp.Model` and its objectives.
 
+Each is looked up when it is first used, so one that has moved breaks only what needs it.
+"""
+
+import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import importlib
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.models.functional import Functional
-from keras.src.trainers.compile_utils import CompileLoss, CompileMetrics
-from keras.src.trainers.data_adapters import get_data_adapter
-from tensorflow.python.distribute.input_ops import auto_shard_dataset
-from tensorflow.python.framework import op_def_registry
 
-__all__ = ["CompileLoss", "CompileMetrics", "Functional", "auto_shard_dataset", "get_data_adapter"]
+
+def private(owner: Any, name: str) -> Any:
+    """The attribute `name` of `owner`, which may be given as the name of a module."""
+    try:
+        return getattr(importlib.import_module(owner) if isinstance(owner, str) else owner, name)
+    except (AttributeError, ImportError) as error:
+        raise RuntimeError(
+            f"kerasprefetch needs the private name `{name}`, which it cannot find in Keras "
+            f"{keras.__version__} with TensorFlow {tf.__version__}. Upgrade kerasprefetch, or "
+            "install earlier versions of those."
+        ) from error
 
 
 def get_mask(tensor: Any) -> Any:
@@ -23,6 +34,12 @@ def get_mask(tensor: Any) -> Any:
 def set_mask(tensor: Any, mask: Any) -> None:
     """Attaches a Keras mask to a tensor."""
     tensor._keras_mask = mask
+
+
+def is_optional(declared: Any) -> bool:
+    """Whether `declared` is a `keras.Input(optional=True)`."""
+    history = getattr(declared, "_keras_history", None)
+    return history is not None and getattr(history.operation, "optional", False)
 
 
 def copy_direction(source: keras.Metric, target: keras.Metric) -> None:
@@ -36,93 +53,96 @@ def wrapped_function(objective: Any) -> Any:
     return getattr(objective, "fn", None) or getattr(objective, "_fn", None)
 
 
+def functional_class() -> Any:
+    """The class of `keras.Model(inputs, outputs)`, wherever Keras keeps it."""
+    return next(cls for cls in keras.Function.__subclasses__() if issubclass(cls, keras.Model))
+
+
 def graph_of(model: keras.Model) -> Any:
     """The functional model that is, or stands behind, `model`. `None` for a subclassed one."""
     if isinstance(model, keras.Sequential):
-        return model._functional
-    return model if isinstance(model, Functional) else None
+        return private(model, "_functional")
+    return model if isinstance(model, functional_class()) else None
 
 
-def nodes_of(graph: Functional) -> list[Any]:
+def nodes_of(graph: keras.Model) -> list[Any]:
     """The calls that make up a functional model, each after those that it reads."""
-    depths = graph._nodes_by_depth
+    depths = private(graph, "_nodes_by_depth")
     nodes = [node for depth in sorted(depths, reverse=True) for node in depths[depth]]
     return [node for node in nodes if node.operation and not node.is_input]
 
 
 def layers_of(layer: keras.Layer) -> list[keras.Layer]:
     """`layer` and every layer inside it."""
-    return layer._flatten_layers()
+    return private(layer, "_flatten_layers")()
 
 
 def takes_training(layer: keras.Layer) -> bool:
     """Whether `layer.call` has a `training` argument."""
-    return layer._call_has_training_arg
-
-
-def compile_arguments(model: keras.Model) -> list[Any]:
-    """The `loss`, `loss_weights`, `metrics` and `weighted_metrics` given to `compile`."""
-    given = model._compile_config.config
-    return [given[name] for name in ("loss", "loss_weights", "metrics", "weighted_metrics")]
-
-
-def loss_tracker(model: keras.Model) -> Any:
-    """The metric that a compiled model reports as "loss"."""
-    return model._loss_tracker
-
-
-def set_objectives(model: keras.Model, loss: Any, metrics: Any, tracker: keras.Metric) -> None:
-    """Replaces what `compile` made, unseen by attribute tracking."""
-    vars(model).update(_compile_loss=loss, _compile_metrics=metrics, _loss_tracker=tracker)
-
-
-def wrap_losses(container: CompileLoss, wrap: Callable[[Any, Any, str], Any]) -> list[Any]:
-    """Replaces each loss of a built container by `wrap(loss, weight, name)`, and lists those."""
-    container._flat_losses = [
-        entry._replace(loss=wrap(entry.loss, entry.loss_weights, entry.name))
-        for entry in container._flat_losses
-    ]
-    return [entry.loss for entry in container._flat_losses]
-
-
-def metric_groups(container: CompileMetrics) -> list[Any]:
-    """The objects through which a built container updates each output's `.metrics`."""
-    return [group for group in container._flat_metrics + container._flat_weighted_metrics if group]
+    return private(layer, "_call_has_training_arg")
 
 
 def compute_loss(model: keras.Model, *args: Any, training: bool) -> Any:
     """`model.compute_loss`, which in a subclass may lack the argument `training`."""
-    return model._compute_loss(*args, training=training)
+    return private(model, "_compute_loss")(*args, training=training)
 
 
 def flatten_logs(model: keras.Model, logs: dict[str, Any]) -> Any:
     """`logs` as the list, or the one number, that `evaluate` returns."""
-    return model._flatten_metrics_in_order(logs)
+    return private(model, "_flatten_metrics_in_order")(logs)
 
 
 def take_restored_epoch(model: keras.Model) -> int | None:
     """The epoch at which `BackupAndRestore` wants to resume. It is given out once."""
-    epoch, model._initial_epoch = model._initial_epoch, None
+    epoch, model._initial_epoch = private(model, "_initial_epoch"), None
     return epoch
+
+
+class _ThreadsList(threading.local, collections.UserList[Any]):
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index]
+
+
+@contextlib.contextmanager
+def losses_per_thread(model: keras.Model) -> Iterator[None]:
+    """Keeps what each replica passes to `add_loss` apart. Replicas are threads that take turns."""
+    shared = [(layer, private(layer, "_losses")) for layer in layers_of(model)]
+    for layer, _ in shared:
+        vars(layer)["_losses"] = _ThreadsList()
+    try:
+        yield
+    finally:
+        for layer, losses in shared:
+            vars(layer)["_losses"] = losses
 
 
 @contextlib.contextmanager
 def gradients_already_summed(optimizer: keras.Optimizer) -> Iterator[None]:
-    """Keeps `optimizer` from summing its gradients over the replicas."""
-    state = vars(getattr(optimizer, "inner_optimizer", optimizer))
-    state["_all_reduce_sum_gradients"] = list
+    """Keeps `optimizer`, and those inside it, from summing their gradients over the replicas."""
+    outer = getattr(optimizer, "inner_optimizer", optimizer)
+    inner = getattr(outer, "optimizers", [outer])
+    for each in inner:
+        private(each, "_all_reduce_sum_gradients")
+        vars(each)["_all_reduce_sum_gradients"] = list
     try:
         yield
     finally:
         # Each replica's thread passes here, and all have passed the sum by then.
-        state.pop("_all_reduce_sum_gradients", None)
+        for each in inner:
+            vars(each).pop("_all_reduce_sum_gradients", None)
 
 
 def workers_of(strategy: tf.distribute.Strategy) -> tuple[int, int]:
     """This process's place among those that train together, the chief's being 0; their number."""
     if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         return 0, 1
-    return strategy.extended._id_in_cluster, strategy.extended._num_workers
+    return private(strategy.extended, "_id_in_cluster"), private(strategy.extended, "_num_workers")
+
+
+def shard_files(dataset: tf.data.Dataset, num_workers: int, worker: int) -> tf.data.Dataset:
+    """One worker's part of `dataset`, by its `auto_shard_policy`."""
+    shard = private("tensorflow.python.distribute.input_ops", "auto_shard_dataset")
+    return shard(dataset, num_workers, worker)
 
 
 def replica_spec(element_spec: Any) -> Any:
@@ -132,25 +152,11 @@ def replica_spec(element_spec: Any) -> Any:
 
 def is_stateful(op_type: str) -> bool:
     """Whether ops of this type have state or side effects. An unknown type may."""
-    definition = op_def_registry.get(op_type)
+    definition = private("tensorflow.python.framework.op_def_registry", "get")(op_type)
     return definition is None or definition.is_stateful
 
 
 def flat_caller(function: Any) -> Callable[..., Any]:
     """Calls a concrete function of plain tensors, without matching them to its signature."""
-    return lambda *tensors: function._call_flat(list(tensors), function.captured_inputs)
-
-
-class OptimizerHooks:
-    """Gives public names to two hooks of `keras.optimizers.Optimizer`. List it first."""
-
-    def clip(self, gradients: Sequence[Any]) -> Sequence[Any]:
-        """The gradients after `clipnorm`, `global_clipnorm` or `clipvalue`."""
-        raise NotImplementedError
-
-    def position_of(self: Any, variable: Any) -> int:
-        """Where `variable`, or a replica's copy of it, stood among those given to `build`."""
-        return self._get_variable_index(variable)
-
-    def _clip_gradients(self, grads: Sequence[Any]) -> Sequence[Any]:
-        return self.clip(grads)
+    call = private(function, "_call_flat")
+    return lambda *tensors: call(list(tensors), function.captured_inputs)

@@ -1,5 +1,6 @@
 """Counting, picking and joining the rows of batches: nests of dense, ragged and sparse parts."""
 
+import functools
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
@@ -8,6 +9,15 @@ import tensorflow as tf
 
 from kerasprefetch._ops import padding, rows
 from kerasprefetch._values import nests
+
+
+def pack(x: Any, y: Any, weights: Any) -> Any:
+    """A batch as a step takes it. Unlike Keras's function, this keeps weights without labels."""
+    if weights is not None:
+        return x, y, weights
+    if y is not None:
+        return x, y
+    return (x,) if isinstance(x, (list, tuple)) else x
 
 
 def parts_with_rows(batch: Any) -> list[Any]:
@@ -58,29 +68,58 @@ def _take_sparse(part: tf.SparseTensor, indices: tf.Tensor) -> tf.SparseTensor:
     return taken
 
 
+def static_count(spec: Any) -> int | None:
+    """The number of rows that a nest of specs promises, if it does."""
+    return next((p.shape[0] for p in parts_with_rows(spec) if p.shape[0] is not None), None)
+
+
 def open_batch(spec: Any) -> Any:
     """A nest of specs with the number of rows left open, and `None` for `None`'s spec."""
     return tf.nest.map_structure(lambda s: None if nests.is_none(s) else nests.open_batch(s), spec)
 
 
+def with_count(spec: Any, count: int) -> Any:
+    """A nest of specs whose dense parts have `count` rows."""
+
+    def fix(part: Any) -> Any:
+        has_rows = isinstance(part, tf.TensorSpec) and part.shape.rank
+        return tf.TensorSpec([count, *part.shape[1:]], part.dtype) if has_rows else part
+
+    return tf.nest.map_structure(fix, spec)
+
+
 def spec_of(batch: Any) -> Any:
-    """The specs of a nest of tensors, with the number of rows left open."""
-    return tf.nest.map_structure(
-        lambda part: None if part is None else nests.open_batch(tf.type_spec_from_value(part)),
-        batch,
-    )
+    """The specs of a nest of tensors. Only dense parts keep their number of rows."""
 
-
-def widen(spec: Any, other: Any) -> Any:
-    """The nest of specs that covers both, or `spec` if there is none."""
-    try:
-        wide = tf.nest.map_structure(
-            lambda one, two: one and one.most_specific_common_supertype([two]), spec, other
+    def of(part: Any) -> Any:
+        spec = None if part is None else tf.type_spec_from_value(part)
+        return (
+            tf.TensorSpec(spec.shape, spec.dtype)
+            if isinstance(spec, tf.TensorSpec)
+            else nests.open_batch(spec)
         )
+
+    return tf.nest.map_structure(of, batch)
+
+
+def spec_of_all(batches: Sequence[Any]) -> Any:
+    """The nest of specs that covers `batches`, which differ in their sizes alone."""
+    return functools.reduce(cover, map(spec_of, batches))
+
+
+def cover(spec: Any, other: Any) -> Any:
+    """The narrowest nest of specs that covers both, or `None` if they differ in more than sizes."""
+    try:
+        tf.nest.assert_same_structure(spec, other)
     except (TypeError, ValueError):
-        return spec
-    ranks = [[part and part.shape.rank for part in tf.nest.flatten(each)] for each in (spec, wide)]
-    return wide if ranks[0] == ranks[1] else spec
+        return None
+    parts = []
+    for one, two in zip(tf.nest.flatten(spec), tf.nest.flatten(other), strict=True):
+        wide = one and two and one.most_specific_common_supertype([two])
+        if (one or two) and (not wide or wide.shape.rank != one.shape.rank):
+            return None
+        parts.append(wide)
+    return tf.nest.pack_sequence_as(spec, parts)
 
 
 def empty(spec: Any) -> Any:

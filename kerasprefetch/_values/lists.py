@@ -67,6 +67,17 @@ def is_plain_data(value: Any) -> bool:
     raise ValueError(f"Lists may be nested at most {MAX_DEPTH} deep.")
 
 
+def first_lengths(value: Any) -> list[int]:
+    """The length of `value`, of its first item, and so on down to a scalar or an empty list."""
+    if isinstance(value, (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)):
+        return [size or 1 for size in value.shape]
+    lengths: list[int] = []
+    while isinstance(value := as_column(value), _ROWS) and len(lengths) < MAX_DEPTH:
+        lengths.append(len(value))
+        value = value[0] if len(value) else None
+    return lengths
+
+
 def flatten(value: Any, demand: str, rank: int | None = None, max_depth: int = MAX_DEPTH) -> Flat:
     """Takes `rank` levels of lists apart, or all of them."""
     # A list that holds itself would fill memory, level by level, before the limit was reached.
@@ -77,14 +88,14 @@ def flatten(value: Any, demand: str, rank: int | None = None, max_depth: int = M
 
     items: Any = [value]
     lengths: list[np.ndarray] = []
-    while len(lengths) != rank:
+    while True:
         kinds = _kinds(items)
         if not _is_typed(items) and not all(issubclass(k, (list, tuple, *_SCALARS)) for k in kinds):
             items = list(map(as_column, items))
             kinds = _kinds(items)
         nested = [issubclass(kind, _ROWS) for kind in kinds]
-        if rank is None and not any(nested):
-            break
+        if len(lengths) == rank or (rank is None and not any(nested)):
+            return Flat(items, lengths)
         if not all(nested):
             index = next(i for i, item in enumerate(items) if not isinstance(item, _ROWS))
             received = f"{reprlib.repr(items[index])} in the place of a list"
@@ -93,7 +104,6 @@ def flatten(value: Any, demand: str, rank: int | None = None, max_depth: int = M
             raise ValueError(f"{demand}, and nested at most {max_depth} deep.")
         lengths.append(np.fromiter(map(len, items), np.int64, len(items)))
         items = _chain(items, kinds)
-    return Flat(items, lengths)
 
 
 def _is_typed(items: Any) -> bool:

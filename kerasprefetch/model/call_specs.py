@@ -1,63 +1,63 @@
 """The specs of a subclassed model's inputs, and their form in a `.keras` file."""
 
+import contextlib
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from kerasprefetch import specs
+from kerasprefetch._values import batches, spec_json
+from kerasprefetch.model import functional
 
 VERSION = 1
+# Files of release 0.1 hold "call_spec", in a spelling of their own.
+_KEYS = ("input_spec", "call_spec")
 
-_KINDS = {"dense": tf.TensorSpec, "ragged": tf.RaggedTensorSpec, "sparse": tf.SparseTensorSpec}
+
+def remember(model: keras.Model, x: Any) -> None:
+    """Keeps the specs of a subclassed model's first inputs, if they are a nest of tensors."""
+    if model.call_spec is None:
+        with contextlib.suppress(ValueError):
+            vars(model)["call_spec"] = specs.spec_of(x)
 
 
-def of(x: Any) -> Any:
-    """The specs of `x`, or `None` if it is not a nest of tensors."""
+def update(model: keras.Model, spec: Any) -> None:
+    """Makes the kept specs cover the batches that the model trains on, whatever came before."""
+    if functional.has_plain_graph(model) or model.call_spec is None:
+        return
+    old, new = tf.nest.flatten(model.call_spec), tf.nest.flatten(batches.open_batch(spec))
+    if len(old) != len(new):
+        vars(model)["call_spec"] = None  # The step's own call sets them.
+        return
+    vars(model)["call_spec"] = tf.nest.pack_sequence_as(
+        model.call_spec, list(map(_cover, old, new))
+    )
+
+
+def _cover(old: Any, new: Any) -> Any:
+    # A ragged input also takes dense batches.
+    is_ragged = isinstance(old, tf.RaggedTensorSpec) and isinstance(new, tf.TensorSpec)
+    keep = is_ragged and (old.shape.rank, old.dtype) == (new.shape.rank, new.dtype)
+    return old if keep else batches.cover(old, new) or new
+
+
+def to_config(spec: Any) -> dict[str, Any]:
+    """The entry of a build config that holds `spec`. Empty if there is nothing to store."""
     try:
-        return specs.spec_of(x)
-    except ValueError:
-        return None
-
-
-def serialize(spec: Any) -> dict[str, Any] | None:
-    """`spec` as JSON values, or `None` if there is none or it has no such form."""
-    try:
-        return None if spec is None else {"version": VERSION, "spec": _write(spec)}
+        return (
+            {} if spec is None else {_KEYS[0]: {"version": VERSION, "spec": spec_json.dump(spec)}}
+        )
     except TypeError:
-        return None
+        return {}
 
 
-def _write(spec: Any) -> Any:
-    if spec is None:
-        return None
-    if type(spec) is dict and all(isinstance(key, str) for key in spec):
-        return {"kind": "dict", "keys": list(spec), "parts": list(map(_write, spec.values()))}
-    if type(spec) in (list, tuple):
-        return {"kind": type(spec).__name__, "parts": list(map(_write, spec))}
-    for kind, cls in _KINDS.items():
-        if isinstance(spec, cls) and spec.shape.rank is not None:
-            stored = {"kind": kind, "shape": spec.shape.as_list(), "dtype": spec.dtype.name}
-            return stored | ({"ragged_rank": spec.ragged_rank} if kind == "ragged" else {})
-    raise TypeError(f"{spec} cannot be stored.")
-
-
-def deserialize(stored: dict[str, Any]) -> Any:
-    """The inverse of `serialize`."""
-    if stored["version"] > VERSION:
+def from_config(config: dict[str, Any]) -> Any:
+    """The specs in a build config, or `None`."""
+    stored = next((config[key] for key in _KEYS if key in config), None)
+    if stored and stored["version"] > VERSION:
         raise ValueError(
             f"The model's inputs are stored in version {stored['version']}, and this release of "
             f"kerasprefetch reads up to version {VERSION}."
         )
-    return _read(stored["spec"])
-
-
-def _read(stored: Any) -> Any:
-    if stored is None:
-        return None
-    kind = stored["kind"]
-    if kind in _KINDS:
-        return _KINDS[kind](**{key: value for key, value in stored.items() if key != "kind"})
-    parts = list(map(_read, stored["parts"]))
-    if kind == "dict":
-        return dict(zip(stored["keys"], parts, strict=True))
-    return tuple(parts) if kind == "tuple" else parts
+    return stored and spec_json.load(stored["spec"])

@@ -1,27 +1,26 @@
 """`kp.Model`."""
 
+import functools
 import warnings
-from collections.abc import Container
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, Literal
 
 import keras
 import tensorflow as tf
 
-from kerasprefetch import _validation
+from kerasprefetch import _validation, specs
+from kerasprefetch._compat import containers
 from kerasprefetch._compat import training as _compat
-from kerasprefetch._values import batches as batches_
-from kerasprefetch.model import (
-    call_specs,
-    functional,
-    gradients,
-    inputs,
-    loops,
-    objectives,
-    runtime,
-    sources,
-)
-from kerasprefetch.model.steps import Staged
-from kerasprefetch.serving.export import export
+from kerasprefetch._values import batches, lists
+from kerasprefetch.model import call_specs, functional, saving, stock_layers
+from kerasprefetch.model.feeding import in_memory, inputs, sources
+from kerasprefetch.model.feeding.class_names import ClassNames
+from kerasprefetch.model.splitting import cut
+from kerasprefetch.model.training import gradients, hooks, objectives, runs, runtime
+from kerasprefetch.model.training.loop import Loop
+from kerasprefetch.model.training.steps import Preprocessed
+
+ClassWeight = Mapping[int, float] | Mapping[str, float] | Literal["balanced"] | None
 
 # A subclass that overrides one of these expects `x` as it was given, so its model is not split.
 _SEE_INPUTS = (
@@ -43,10 +42,14 @@ class Model(keras.Model):
 
     Args:
         *args: `inputs` and `outputs`, for a functional model.
+        class_names: The name of each class of the model's one output. Labels and `class_weight`
+            can then be given by name, and the names are saved and exported with the model.
+        multi_label: With `class_names`, whether each row's label is a list of names.
         **kwargs: As for `keras.Model`.
 
     Attributes:
-        call_spec: The specs of a subclassed model's first inputs, which `export` serves.
+        call_spec: The specs of a subclassed model's inputs, which `export` serves. The first call
+            sets them, and `fit` makes them cover its batches.
 
     Example:
         >>> ids = keras.Input((None,), dtype="int64", ragged=True)
@@ -60,28 +63,40 @@ class Model(keras.Model):
     call_spec: Any = None
     _runtime: runtime.Runtime | None = None
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        class_names: Sequence[str] | None = None,
+        multi_label: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if multi_label and class_names is None:
+            raise ValueError("`multi_label` says how to read `class_names`, so it needs them.")
         if functional.describes_a_graph(args, kwargs):
             functional.become_functional(self)
         super().__init__(*args, **kwargs)
+        if functional.has_plain_graph(self):
+            stock_layers.check(self)
+        if class_names is not None:
+            vars(self)["class_names"] = ClassNames(class_names, multi_label)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if args and not inputs.is_symbolic(args[0]):
+        if args and not _is_symbolic(args[0]):
             x = args[0]
             if functional.has_plain_graph(self):
                 x = inputs.conform(self, x, kwargs.pop("mask", None))
             else:
-                x = inputs.lists_to_tensors(x)
-                if self.call_spec is None:
-                    self.__dict__["call_spec"] = call_specs.of(x)
+                x = in_memory.lists_to_tensors(x)
+                call_specs.remember(self, x)
             args = (x, *args[1:])
-        return super().__call__(*args, **kwargs)
+        with stock_layers.explained():
+            return super().__call__(*args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """As `keras.Model.compile`. Stock losses and metrics are applied per token where needed."""
+        """As `keras.Model.compile`. Stock objectives apply per token or per row, as they need."""
         with functional.scope_of(self):
             super().compile(*args, **kwargs)
-            objectives.install(self)
+            objectives.install(self, custom_loss=self._overrides("compute_loss"))
 
     def fit(
         self,
@@ -94,7 +109,7 @@ class Model(keras.Model):
         validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
-        class_weight: dict[int, float] | None = None,
+        class_weight: ClassWeight = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
@@ -104,37 +119,41 @@ class Model(keras.Model):
         *,
         split: bool = True,
     ) -> keras.callbacks.History:
-        """As `keras.Model.fit`. Data in memory may also be ragged, sparse or nested lists.
+        """As `keras.Model.fit`. Data in memory may also be ragged, sparse, lists or columns.
 
         Args:
+            validation_split: The fraction of rows to validate on: the last ones of data in memory,
+                and those of a dataset that `kp.data.hold_out` would hold out.
+            class_weight: A weight per class id or name, or "balanced", which reads the data once
+                more. A row with several labels gets the mean of their weights.
             split: Whether to run the preprocessing layers of a functional model in the input
                 pipeline. The weights come out the same either way.
 
         Returns:
             The history of the loss and the metrics.
         """
+        epochs = _capped("epochs", epochs, keras.config.max_epochs())
         if not isinstance(validation_freq, Container):
             every = _validation.integer("validation_freq", validation_freq)
             validation_freq = range(every, epochs + 1, every)
-        data = (x, y, sample_weight)
-        if validation_split and validation_data is None:
-            data, validation_data = sources.hold_out(self, data, validation_split)
+        data, held_out = (x, y, sample_weight), None
+        if validation_data is not None:
+            held_out = sources.unpack(validation_data)
+        elif validation_split:
+            data, held_out = sources.hold_out(self, data, validation_split)
         training = self._loop(
             "train", data, batch_size, steps_per_epoch, split, bool(shuffle), class_weight
         )
-        validation = None
-        if validation_data is not None:
-            data = keras.utils.unpack_x_y_sample_weight(validation_data)
-            size = validation_batch_size or batch_size
-            validation = self._loop("test", data, size, validation_steps, split)
+        size = validation_batch_size or batch_size
+        validation = held_out and self._loop("test", held_out, size, validation_steps, split)
 
         def validate(epoch: int, callbacks: Any) -> dict[str, Any]:
-            if validation is None or epoch + 1 not in validation_freq:
+            if not validation or epoch + 1 not in validation_freq:
                 return {}
-            return loops.evaluate(self, validation, callbacks)
+            return runs.evaluate(self, validation, callbacks)
 
-        callbacks = training.callbacks(callbacks, verbose, epochs)
-        loops.fit(self, training, validate, callbacks, range(initial_epoch, epochs))
+        callbacks = hooks.callback_list(self, "train", callbacks, verbose, epochs, training.size)
+        runs.fit(self, training, validate, callbacks, range(initial_epoch, epochs))
         return self.history
 
     def evaluate(
@@ -152,7 +171,9 @@ class Model(keras.Model):
     ) -> Any:
         """As `keras.Model.evaluate`, with the data and the `split` of `fit`."""
         loop = self._loop("test", (x, y, sample_weight), batch_size, steps, split)
-        logs = loops.evaluate(self, loop, loop.callbacks(callbacks, verbose))
+        logs = runs.evaluate(
+            self, loop, hooks.callback_list(self, "test", callbacks, verbose, 1, loop.size)
+        )
         return logs if return_dict else _compat.flatten_logs(self, logs)
 
     def predict(
@@ -172,43 +193,78 @@ class Model(keras.Model):
             width differs between batches. Each worker gets the outputs for all of its `x`.
         """
         loop = self._loop("predict", (x, None, None), batch_size, steps, split)
-        return loops.predict(self, loop, loop.callbacks(callbacks, verbose))
+        return runs.predict(
+            self, loop, hooks.callback_list(self, "predict", callbacks, verbose, 1, loop.size)
+        )
 
     def train_on_batch(
         self,
         x: Any,
         y: Any = None,
         sample_weight: Any = None,
-        class_weight: dict[int, float] | None = None,
+        class_weight: ClassWeight = None,
         return_dict: bool = False,
     ) -> Any:
         """As `keras.Model.train_on_batch`, with the data of `fit`."""
-        logs = self._traces().run_once("train", (x, y, sample_weight), class_weight)
+        logs = runs.one_step(
+            self, self._current_runtime(), "train", (x, y, sample_weight), class_weight
+        )
         return logs if return_dict else _compat.flatten_logs(self, logs)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """As `keras.Model.test_on_batch`, with the data of `fit`."""
-        logs = self._traces().run_once("test", (x, y, sample_weight))
+        logs = runs.one_step(self, self._current_runtime(), "test", (x, y, sample_weight))
         return logs if return_dict else _compat.flatten_logs(self, logs)
 
     def predict_on_batch(self, x: Any) -> Any:
         """As `keras.Model.predict_on_batch`, with the data of `fit`."""
-        return self._traces().run_once("predict", (x, None, None))
+        return runs.one_step(self, self._current_runtime(), "predict", (x, None, None))
+
+    def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
+        """As `keras.Model.save`. The file is replaced in one step, so a kill cannot damage it."""
+        save = super().save
+        saving.replace(filepath, overwrite, lambda path: save(path, overwrite, *args, **kwargs))
+
+    def save_weights(
+        self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
+        """As `keras.Model.save_weights`. The file is replaced in one step."""
+        save = super().save_weights
+        saving.replace(filepath, overwrite, lambda path: save(path, overwrite, *args, **kwargs))
 
     def export(self, filepath: Any, format: str = "tf_saved_model", **kwargs: Any) -> Any:
         """Writes a SavedModel with `kp.export`, and returns its folder.
 
         Args:
             filepath: The folder.
-            format: Any other format is left to Keras.
+            format: Any other format is left to Keras, and is refused for a ragged or sparse input.
             **kwargs: As for `kp.export`.
         """
-        if format != "tf_saved_model":
-            return super().export(filepath, format, **kwargs)
-        kwargs.pop("verbose", None)
-        return export(self, filepath, **kwargs)
+        if format == "tf_saved_model":
+            from kerasprefetch.serving.export import export  # That package builds on this one.
+
+            kwargs.pop("verbose", None)
+            return export(self, filepath, **kwargs)
+        declared = tf.nest.flatten(specs.spec_of([specs.declared_inputs(self), self.call_spec]))
+        if any(isinstance(s, (tf.RaggedTensorSpec, tf.SparseTensorSpec)) for s in declared):
+            raise ValueError(
+                f'`format="{format}"` would serve a ragged or sparse input as a dense one, with '
+                'its padding as data. Use `format="tf_saved_model"`.'
+            )
+        return super().export(filepath, format, **kwargs)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> tf.Tensor:
+        rows = functools.partial(_count_rows, x, y_pred)
+        return objectives.total_loss(self, y, y_pred, sample_weight, rows)
 
     def train_step(self, data: Any) -> dict[str, Any]:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
@@ -232,37 +288,40 @@ class Model(keras.Model):
         return self._forward(keras.utils.unpack_x_y_sample_weight(data)[0], training=False)
 
     def _forward(self, x: Any, training: bool) -> Any:
-        if isinstance(x, Staged):
-            return x.rest(x.values, training=training)
+        if isinstance(x, Preprocessed):
+            return x.rest(cut.with_masks(x.values), training=training)
         return self(x, training=training) if _compat.takes_training(self) else self(x)
 
     def _log(self, loss: Any, x: Any, y: Any, y_pred: Any, weights: Any) -> dict[str, Any]:
-        batch = x.values if isinstance(x, Staged) else x
-        _compat.loss_tracker(self).add_step(loss, lambda: batches_.count(batch))
+        containers.loss_tracker(self).add_step_loss(loss, functools.partial(_count_rows, x, y_pred))
         return self.compute_metrics(x, y, y_pred, sample_weight=weights)
 
     def _loop(
         self,
         kind: str,
-        data: tuple[Any, Any, Any],
+        data: in_memory.Data,
         batch_size: int | None,
         steps: int | None,
         split: bool,
         shuffle: bool = False,
-        class_weight: Any = None,
-    ) -> loops.Loop:
+        class_weight: ClassWeight = None,
+    ) -> Loop:
         steps = _validation.optional_integer(
             "steps_per_epoch" if kind == "train" else "steps", steps
         )
-        source = sources.read(self, *data, batch_size=batch_size, steps=steps, shuffle=shuffle)
-        return loops.Loop(self, *self._traces().open(kind, source, split, class_weight), steps)
+        steps = _capped("steps_per_epoch", steps, keras.config.max_steps_per_epoch())
+        source = sources.read(self, data, batch_size, steps, shuffle)
+        feed = self._current_runtime().open(kind, source, split, class_weight)
+        return Loop(self, self._current_runtime, kind, feed, steps)
 
-    def _traces(self) -> runtime.Runtime:
+    def _current_runtime(self) -> runtime.Runtime:
         if self._runtime is None:
-            cls = type(self)
-            stock = all(getattr(cls, name) is getattr(Model, name) for name in _SEE_INPUTS)
-            self.__dict__["_runtime"] = runtime.Runtime(self, Model if stock else None)
-        return self.__dict__["_runtime"]
+            custom = any(map(self._overrides, _SEE_INPUTS))
+            vars(self)["_runtime"] = runtime.Runtime(self, None if custom else Model)
+        return vars(self)["_runtime"]
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Model, method)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # This is how Keras drops its own traces: in `compile`, in `quantize`, or when forced.
@@ -280,11 +339,35 @@ class Model(keras.Model):
 
     def get_build_config(self) -> dict[str, Any] | None:
         # Keras stores shapes alone, and would rebuild the model on dense floats.
-        stored = call_specs.serialize(self.call_spec)
-        return super().get_build_config() if stored is None else {"call_spec": stored}
+        return call_specs.to_config(self.call_spec) or super().get_build_config()
 
     def build_from_config(self, config: dict[str, Any]) -> None:
-        if config and "call_spec" in config:
-            runtime.build(self, call_specs.deserialize(config["call_spec"]))
+        if spec := call_specs.from_config(config or {}):
+            vars(self)["call_spec"] = spec
+            runtime.build(self, spec)
         else:
             super().build_from_config(config)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Keras binds the loader to the model's class, and pickle cannot name a functional twin.
+        load, *others = super().__reduce__()
+        return (getattr(keras.Model, load.__name__), *others)
+
+
+def _is_symbolic(x: Any) -> bool:
+    parts = [] if lists.is_plain_data(x) else keras.tree.flatten(x)
+    return any(isinstance(part, keras.KerasTensor) for part in parts)
+
+
+def _count_rows(x: Any, y_pred: Any) -> tf.Tensor:
+    parts = tf.nest.flatten([x.values if isinstance(x, Preprocessed) else x, y_pred])
+    counted = batches.parts_with_rows([part for part in parts if tf.is_tensor(part)])
+    return batches.count(counted) if counted else tf.constant(1)
+
+
+def _capped(name: str, value: Any, cap: int | None) -> Any:
+    """`value`, or the limit that `keras.config` sets for all runs."""
+    if cap and (value is None or cap < value):
+        warnings.warn(f"Limiting {name} to {cap}", stacklevel=3)
+        return cap
+    return value

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
+from kerasprefetch.model.feeding import class_names
 
 
 def describes_a_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -21,7 +22,7 @@ def become_functional(model: keras.Model) -> None:
     Keras would rewrite the bases of the class and of all its ancestors, after which no ordinary
     subclass of `kp.Model` could be constructed.
     """
-    if not isinstance(model, _compat.Functional):
+    if not isinstance(model, keras.Function):
         cls: type = type(model)
         object.__setattr__(model, "__class__", _twin(cls))
         # Keras has bound the old class's `build` to the instance.
@@ -30,7 +31,10 @@ def become_functional(model: keras.Model) -> None:
 
 def has_plain_graph(model: Any) -> bool:
     """Whether `model` is a functional or sequential model that does nothing but run its graph."""
-    plain = getattr(type(model), "call", None) in (_compat.Functional.call, keras.Sequential.call)
+    plain = getattr(type(model), "call", None) in (
+        _compat.functional_class().call,
+        keras.Sequential.call,
+    )
     return plain and _compat.graph_of(model) is not None
 
 
@@ -41,10 +45,20 @@ def scope_of(model: keras.Model) -> contextlib.AbstractContextManager[Any]:
     return model.distribute_strategy.scope()
 
 
+class _WithClassNames:
+    """Stores class names in a functional model's config. A subclass has them as arguments."""
+
+    def get_config(self: Any) -> dict[str, Any]:
+        config, names = super().get_config(), class_names.of(self)  # type: ignore[misc]
+        if names and "layers" in config:
+            config |= {"class_names": list(names), "multi_label": names.multi_label}
+        return config
+
+
 @functools.cache
 def _twin(cls: type) -> type:
     namespace = {key: getattr(cls, key) for key in ("__module__", "__qualname__", "__doc__")}
-    twin = type(cls.__name__, (cls, _compat.Functional), namespace)
+    twin = type(cls.__name__, (cls, _WithClassNames, _compat.functional_class()), namespace)
     package, registered, name = keras.saving.get_registered_name(cls).rpartition(">")
     if registered:
         # The twin is saved under the original's name, and the name still loads the original.

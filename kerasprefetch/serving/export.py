@@ -11,6 +11,7 @@ import tensorflow as tf
 from kerasprefetch import _validation, tracing
 from kerasprefetch._embedding import table
 from kerasprefetch.layers.embedding import TableLayer
+from kerasprefetch.model.feeding import class_names
 from kerasprefetch.serving import batching, endpoints, folders, limits, manifest, paths, saved
 from kerasprefetch.serving import warmup as warmups
 from kerasprefetch.serving.interface import Signature
@@ -144,7 +145,7 @@ def export(
 
 def _ranking(model: Any, labels: Any, top_k: int | None, threshold: Any) -> Ranking:
     if labels is None:
-        labels = getattr(model, "class_names", None)
+        labels = class_names.of(model)
     if top_k is _TOP_K and threshold is not None:
         top_k = None
     top_k = _validation.optional_integer("top_k", top_k)

@@ -2,8 +2,10 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
+import kerasprefetch as kp
 from kerasprefetch._compat import training as _compat
 
 
@@ -43,7 +45,7 @@ def test_a_graph_lists_its_calls_in_order_and_replays_them():
     assert [first.operation, second.operation] == model.layers
     assert second.input_tensors == first.outputs
     assert first.arguments.fill_in({id(graph.inputs[0]): 7})[0] == (7,)
-    assert isinstance(keras.Model(model.inputs, model.outputs), _compat.Functional)
+    assert isinstance(keras.Model(model.inputs, model.outputs), _compat.functional_class())
     assert _compat.graph_of(keras.Model()) is None
 
 
@@ -56,21 +58,24 @@ def test_inner_layers_and_their_training_argument():
     assert not _compat.takes_training(keras.layers.Flatten())
 
 
-def test_compiled_losses_and_metrics_can_be_replaced():
+def test_the_loss_and_its_logs():
     model, x = chain(), tf.ones([1, 2])
     model.compile(loss="mse", loss_weights=2.0, metrics=["mae"])
-    assert _compat.compile_arguments(model) == ["mse", 2.0, ["mae"], None]
-    losses, metrics = _compat.CompileLoss("mse", 2.0), _compat.CompileMetrics(["mae"], ["mse"])
-    tracker = keras.metrics.Mean(name="loss")
-    _compat.set_objectives(model, losses, metrics, tracker)
-    losses.build(x, x)
-    metrics.build(x, x)
-    _compat.wrap_losses(losses, lambda loss, weight, name: lambda *_: weight + len(loss.name))
-
-    assert float(_compat.compute_loss(model, x, x, x, None, training=True)) == 2 * (2 + 3)
-    assert [group.metrics[0].name for group in _compat.metric_groups(metrics)] == ["mae", "mse"]
-    assert model.metrics == [_compat.loss_tracker(model), metrics] == [tracker, metrics]
+    assert float(_compat.compute_loss(model, x, x, 3 * x, None, training=True)) == 8
     assert _compat.flatten_logs(model, {"mae": 1, "loss": 2}) == [2, 1]
+
+
+def test_an_optional_input():
+    inputs = [keras.Input((1,), optional=optional) for optional in (True, False)]
+    assert list(map(_compat.is_optional, inputs)) == [True, False]
+
+
+def test_a_name_that_has_moved_is_reported_with_the_version(monkeypatch):
+    model = kp.Model(x := keras.Input((1,)), keras.layers.Dense(1)(x))
+    model.compile("sgd", "mse")
+    monkeypatch.delattr(model, "_initial_epoch")
+    with pytest.raises(RuntimeError, match=f"`_initial_epoch`.* Keras {keras.__version__}"):
+        model.fit([1.0], [1.0], verbose=0)
 
 
 def test_a_restored_backup_leaves_its_epoch(tmp_path):
@@ -106,13 +111,7 @@ def test_files_are_dealt_out_to_workers(tmp_path):
     for name in "ab":
         (tmp_path / name).write_text(name)
     lines = tf.data.TextLineDataset([str(tmp_path / name) for name in "ab"])
-    assert list(_compat.auto_shard_dataset(lines, 2, 1).as_numpy_iterator()) == [b"b"]
-
-
-def test_a_generator_becomes_a_dataset():
-    adapter = _compat.get_data_adapter((np.ones((2, 3)),) for _ in range(2))
-    assert next(iter(adapter.get_tf_dataset()))[0].shape == (2, 3)
-    assert adapter.num_batches is None
+    assert list(_compat.shard_files(lines, 2, 1).as_numpy_iterator()) == [b"b"]
 
 
 def test_which_ops_have_state():
@@ -123,16 +122,3 @@ def test_a_flat_call_keeps_captures_and_the_outputs_structure():
     offset = tf.Variable(1)
     add = tf.function(lambda x: {"sum": x + offset}).get_concrete_function(tf.constant(0))
     assert int(_compat.flat_caller(add)(tf.constant(2))["sum"]) == 3
-
-
-def test_an_optimizer_clips_and_finds_its_variables_through_the_hooks():
-    class Recorder(_compat.OptimizerHooks, keras.optimizers.Optimizer):
-        def clip(self, gradients):
-            return [gradient * 10 for gradient in gradients]
-
-        def update_step(self, gradient, variable, learning_rate):
-            variable.assign(gradient + self.position_of(variable))
-
-    variables = [keras.Variable(0.0), keras.Variable(0.0)]
-    Recorder(0.1).apply([tf.constant(1.0)] * 2, variables)
-    assert [float(variable) for variable in variables] == [10, 11]

@@ -1,5 +1,7 @@
 """Small models and data for the tests of `kp.Model`."""
 
+import functools
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -13,6 +15,12 @@ IDS = [[1, 2, 2, 3, 7], [2], [], [4, 2], [5], [1, 1, 6, 7], [3, 5], [], [7, 6, 2
 TAGS = [[id_ % 3 for id_ in row] for row in IDS]
 TEXTS = [" ".join(f"w{id_}" for id_ in row) for row in IDS]
 CLASSES = [len(row) % 3 for row in IDS]
+
+
+@functools.cache
+def two_replicas():
+    # A second strategy on the same devices would number its collectives from the start again.
+    return tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
 
 
 def logits_loss():

@@ -38,7 +38,7 @@ def test_a_threshold_applies_to_each_token_of_the_labelled_output(tmp_path):
 
 
 def test_the_models_class_names_are_the_default_labels(tmp_path):
-    model = scores_model()
-    model.class_names = NAMES
+    scores = scores_model()
+    model = kp.Model(scores.inputs[0], scores.outputs[0], class_names=NAMES)
     assert kp.serving.load(kp.export(model, tmp_path))(SCORES)["labels"][0] == list("gfedc")
     assert kp.serving.load(kp.export(model, tmp_path, labels=False))(SCORES) == SCORES.tolist()

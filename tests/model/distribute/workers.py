@@ -1,4 +1,4 @@
-"""Two real workers on loopback: `python -m tests.model.workers FOLDER`, through `tests.loopback`.
+"""Two real workers on loopback: run this module on a folder, through `tests.loopback`.
 
 The first job runs every scenario, and then loses a worker in the middle of an epoch. The second
 job is its restart. Each worker pickles its results into the folder.
@@ -16,12 +16,13 @@ import tensorflow as tf
 
 import kerasprefetch as kp
 from examples.distributed import run_local_cluster
-from tests.model import scenarios, toys
+from tests.model import toys
+from tests.model.distribute import scenarios
 
 ROWS = 61
 
 
-def times_seen(strategy, data, **options):
+def times_seen(strategy, data, steps=None, **options):
     """How often `fit` trained on each row. Row `i` holds the id `i`, once or more."""
 
     class Total(keras.Loss):
@@ -35,7 +36,7 @@ def times_seen(strategy, data, **options):
         model.compile(keras.optimizers.SGD(1.0), Total(reduction="sum"), **options)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model.fit(data, epochs=2, verbose=0)
+        model.fit(data, epochs=2, steps_per_epoch=steps, verbose=0)
     warned = any("hold different rows" in str(warning.message) for warning in caught)
     return model.get_weights()[0][:, 0].round(3).tolist(), warned
 
@@ -65,6 +66,10 @@ def sharding(strategy, folder, index):
     }
     found = {name: times_seen(strategy, data) for name, data in datasets.items()}
     found["uneven, in a loop"] = times_seen(strategy, datasets["uneven"], steps_per_execution=4)
+    endless = {"repeated own data": own.repeat(), "repeated": files.repeat()}
+    endless["repeated, shuffled differently"] = shuffled.repeat().apply(kp.data.ragged_batch(4))
+    found |= {name: times_seen(strategy, data, steps=15) for name, data in endless.items()}
+    found["a generator"] = times_seen(strategy, (batch for batch in [*files, *files]), len(files))
     return found
 
 
@@ -126,7 +131,7 @@ if __name__ == "__main__":
     if len(sys.argv) > 2:
         work(Path(sys.argv[1]), sys.argv[2])
     else:
-        command = [sys.executable, "-m", "tests.model.workers", sys.argv[1]]
+        command = [sys.executable, "-m", "tests.model.distribute.workers", sys.argv[1]]
         statuses = run_local_cluster([*command, "first"], 2)
         assert statuses[1] == -signal.SIGKILL, statuses
         assert run_local_cluster([*command, "restart"], 2) == [0, 0]

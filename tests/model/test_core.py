@@ -113,3 +113,25 @@ def test_bad_input_names_the_input():
     ids = keras.Input((2,), dtype="int64", name="ids")
     with pytest.raises(tf.errors.InvalidArgumentError, match="`ids` has a row that is too long"):
         kp.Model(ids, kp.layers.EmbeddingBag(8, 3)(ids))(ragged(ROWS))
+
+
+def test_training_and_not_a_trial_call_decides_what_is_exported():
+    model = toys.SubclassedTagger()
+    model([[1, 2, 3]])
+    model.compile("sgd", toys.logits_loss())
+    model.fit(ragged(IDS, tf.int64), TAGS, verbose=0)
+    model.fit(np.array([[1, 2]]), np.array([[0, 1]]), verbose=0)
+    assert model.call_spec == tf.RaggedTensorSpec([None, None], tf.int64)
+
+
+def test_a_format_that_would_pad_a_ragged_input_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="would serve a ragged or sparse input as a dense one"):
+        toys.tagger().export(str(tmp_path / "a.tflite"), format="litert")
+
+
+def test_xla_is_left_out_for_batches_that_it_refuses():
+    ids = keras.Input((None,), dtype="int64")
+    vectors = keras.layers.Embedding(8, 2, "zeros")(ids)
+    model = kp.Model(ids, keras.layers.GlobalAveragePooling1D()(vectors))
+    model.compile("sgd", "mse", jit_compile=True)
+    assert model.evaluate(ragged([[1, 2], [3]]), np.ones((2, 2)), verbose=0) == 1

@@ -1,4 +1,4 @@
-"""Cutting a functional model into a front that needs no training, and the rest."""
+"""Cutting a functional model into preprocessing that needs no training, and the rest."""
 
 import collections
 from collections.abc import Callable, Iterable
@@ -9,8 +9,11 @@ import tensorflow as tf
 
 from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
-from kerasprefetch._values import batches as batches_
-from kerasprefetch.model import functional, inputs, purity
+from kerasprefetch.model import functional
+from kerasprefetch.model.feeding import inputs
+from kerasprefetch.model.splitting import purity
+
+Crossing = dict[str, tuple[Any, Any]]
 
 
 class Cut:
@@ -18,74 +21,98 @@ class Cut:
 
     Args:
         graph: The model.
-        move_frozen: Whether layers with frozen weights belong to the front.
+        move_frozen: Whether layers with frozen weights count as preprocessing.
 
     Attributes:
-        moves_something: Whether the front has any layer.
+        moves_something: Whether there is any preprocessing.
     """
 
     def __init__(self, graph: keras.Model, move_frozen: bool) -> None:
         self._graph = graph
         nodes = _compat.nodes_of(graph)
-        self._front = _front_of(graph, nodes, purity.constants_of(graph) if move_frozen else set())
-        self._back = [node for node in nodes if node not in self._front]
+        self._preprocessing = _preprocessing_of(
+            graph, nodes, purity.constants_of(graph) if move_frozen else set()
+        )
+        self._others = [node for node in nodes if node not in self._preprocessing]
         inner = {
             node: Cut(_compat.graph_of(node.operation), move_frozen)
-            for node in _models_at_the_cut(graph, self._front, self._back)
+            for node in _models_at_the_cut(graph, self._preprocessing, self._others)
         }
         self._inner = {node: cut for node, cut in inner.items() if cut.moves_something}
-        readers = [node for node in self._back if node not in self._inner]
-        self._crossing = _name(graph, self._front, _crossing(graph, self._front, readers))
-        self._kinds: dict[str, Any] = {}
-        self.moves_something: bool = bool(self._front or self._inner)
+        readers = [node for node in self._others if node not in self._inner]
+        self._crossing = _name(
+            graph, self._preprocessing, _crossing(graph, self._preprocessing, readers)
+        )
+        self.moves_something: bool = bool(self._preprocessing or self._inner)
 
-    def preprocess(self, x: Any) -> Any:
-        """Runs the front: one tensor, or a dict of those that cross the cut."""
+    def run(self, x: Any) -> Crossing:
+        """Runs the preprocessing, and gives each tensor that crosses the cut, with its mask."""
         crossing = self._cross(inputs.conform(self._graph, x))
-        return _unwrap({name: _carry_mask(value) for name, value in crossing.items()})
+        return {name: (value, _compat.get_mask(value)) for name, value in crossing.items()}
 
     def _cross(self, x: Any) -> dict[str, Any]:
         values = _start(self._graph, x)
-        _run(self._front, values)
+        _run(self._preprocessing, values)
         crossing = {name: values[id(tensor)] for name, tensor in self._crossing.items()}
-        self._kinds = {name: batches_.spec_of(value) for name, value in crossing.items()}
         for node, cut in self._inner.items():
             (given,), _ = node.arguments.fill_in(values)
             arrange = inputs.conform if hasattr(node.operation, "call_spec") else inputs.arrange
             crossing |= _prefixed(node, cut._cross(arrange(cut._graph, given)))
         return crossing
 
-    def rest(self, make: Callable[..., keras.Model], name: str | None = None) -> keras.Model:
-        """The model of the other layers, for the kinds of tensor that `preprocess` last made.
+    def rest(self, make: Callable[..., keras.Model], spec: Crossing) -> keras.Model:
+        """The model of the other layers, given the specs of what `run` returns.
 
         Only a run tells which tensors are ragged: many layers drop the flag from symbolic ones.
         """
-        declared = {key: _input(key, *entry) for key, entry in self._entries().items()}
+        return self._rest(make, {name: part for name, (part, _) in spec.items()}, None)
+
+    def _rest(
+        self, make: Callable[..., keras.Model], spec: dict[str, Any], name: str | None
+    ) -> keras.Model:
+        declared = {key: _input(key, spec[key], tensor) for key, tensor in self._entries().items()}
         values = {id(tensor): declared[key] for key, tensor in self._crossing.items()}
-        for node in self._back:
+        for node in self._others:
             if cut := self._inner.get(node):
-                x = _unwrap(
-                    {key: declared[f"{node.operation.name}_{key}"] for key in cut._entries()}
-                )
-                model = cut.rest(make, node.operation.name)
+                keys = {key: f"{node.operation.name}_{key}" for key in cut._entries()}
+                model = cut._rest(make, {k: spec[v] for k, v in keys.items()}, node.operation.name)
+                x = _unwrap({key: declared[outer] for key, outer in keys.items()})
                 _store(node, model(x, **node.arguments.kwargs), values)
             else:
                 _run([node], values)
         outputs = keras.tree.map_structure(lambda tensor: values[id(tensor)], self._graph.output)
         return make(_unwrap(declared), outputs, name=name or f"{self._graph.name}_rest")
 
-    def _entries(self) -> dict[str, tuple[Any, keras.KerasTensor]]:
-        """The kind and the symbolic tensor of all that crosses the cut, by name."""
-        entries = {name: (self._kinds[name], tensor) for name, tensor in self._crossing.items()}
+    def _entries(self) -> dict[str, keras.KerasTensor]:
+        """The symbolic tensor of all that crosses the cut, by name."""
+        entries = dict(self._crossing)
         for node, cut in self._inner.items():
             entries |= _prefixed(node, cut._entries())
         return entries
 
 
-def _models_at_the_cut(graph: keras.Model, front: list[Any], back: list[Any]) -> list[Any]:
-    """The nested models that read the front alone, and so may have a front of their own."""
-    ready = {id(t) for t in (*graph.inputs, *(t for node in front for t in node.outputs))}
-    calls = collections.Counter(node.operation for node in back)
+def with_masks(crossing: Crossing) -> Any:
+    """What `Cut.run` gave as the inputs of the rest: one tensor, or a dict of them."""
+    for value, mask in crossing.values():
+        if mask is not None:
+            _compat.set_mask(value, mask)
+    return _unwrap({name: value for name, (value, _) in crossing.items()})
+
+
+def unpadded(crossing: Crossing) -> Any:
+    """Like `with_masks` for a dataset, which drops masks. The rest pads and masks the rows anew."""
+    return _unwrap(
+        {
+            name: value if mask is None else tf.ragged.boolean_mask(value, mask)
+            for name, (value, mask) in crossing.items()
+        }
+    )
+
+
+def _models_at_the_cut(graph: keras.Model, moved: list[Any], others: list[Any]) -> list[Any]:
+    """The nested models that read only preprocessed tensors, and so may be cut themselves."""
+    ready = {id(t) for t in (*graph.inputs, *(t for node in moved for t in node.outputs))}
+    calls = collections.Counter(node.operation for node in others)
 
     def takes_as_declared(node: Any) -> bool:
         declared, given = node.operation.inputs, node.input_tensors
@@ -94,7 +121,7 @@ def _models_at_the_cut(graph: keras.Model, front: list[Any], back: list[Any]) ->
 
     return [
         node
-        for node in back
+        for node in others
         if functional.has_plain_graph(node.operation)
         and calls[node.operation] == 1
         and ready.issuperset(map(id, node.input_tensors))
@@ -120,23 +147,23 @@ def _store(node: Any, outputs: Any, values: dict[int, Any]) -> None:
     values.update(zip(map(id, node.outputs), keras.tree.flatten(outputs), strict=False))
 
 
-def _front_of(graph: keras.Model, nodes: list[Any], constants: set[int]) -> list[Any]:
+def _preprocessing_of(graph: keras.Model, nodes: list[Any], constants: set[int]) -> list[Any]:
     verdicts = {node: purity.verdict(node.operation, constants) for node in nodes}
     # The layers that give the outputs stay, since losses and metrics go by their names.
     final = {id(tensor) for tensor in graph.outputs}
     barred = {n for n in nodes if verdicts[n] is False or final & set(map(id, n.outputs))}
-    front = _reachable(graph, nodes, barred)
-    if unknown := {node for node in front if verdicts[node] is None}:
-        barred |= _impure(graph, front, unknown)
+    moved = _reachable(graph, nodes, barred)
+    if unknown := {node for node in moved if verdicts[node] is None}:
+        barred |= _impure(graph, moved, unknown)
 
     while True:
-        front = _reachable(graph, nodes, barred)
-        crossing = _crossing(graph, front, [node for node in nodes if node not in front])
+        moved = _reachable(graph, nodes, barred)
+        crossing = _crossing(graph, moved, [node for node in nodes if node not in moved])
         # A dataset drops Keras masks, so a layer that makes one stays with those that read it.
         masked = {id(tensor) for tensor in crossing if _compat.get_mask(tensor) is not None}
-        makers = {node for node in front if masked & set(map(id, node.outputs))}
+        makers = {node for node in moved if masked & set(map(id, node.outputs))}
         if not makers:
-            return front
+            return moved
         barred |= makers
 
 
@@ -150,13 +177,13 @@ def _reachable(graph: keras.Model, nodes: list[Any], barred: set[Any]) -> list[A
     return found
 
 
-def _impure(graph: keras.Model, front: list[Any], unknown: set[Any]) -> set[Any]:
-    """The nodes of `front` that a trace does not show to be pure."""
-    impure = set(front)
+def _impure(graph: keras.Model, moved: list[Any], unknown: set[Any]) -> set[Any]:
+    """The nodes of `moved` that a trace does not show to be pure."""
+    impure = set(moved)
 
     def probe(x: Any) -> None:
         values = _start(graph, x)
-        for node in front:
+        for node in moved:
             if not all(id(tensor) in values for tensor in node.input_tensors):
                 continue
             try:
@@ -171,16 +198,16 @@ def _impure(graph: keras.Model, front: list[Any], unknown: set[Any]) -> set[Any]
     return impure
 
 
-def _crossing(graph: keras.Model, front: list[Any], back: list[Any]) -> list[Any]:
-    """The inputs and the tensors of the front that the rest reads."""
-    wanted = {id(t) for t in (*graph.outputs, *(t for node in back for t in node.input_tensors))}
-    made = (*graph.inputs, *(tensor for node in front for tensor in node.outputs))
+def _crossing(graph: keras.Model, moved: list[Any], others: list[Any]) -> list[Any]:
+    """The inputs and the preprocessed tensors that the rest reads."""
+    wanted = {id(t) for t in (*graph.outputs, *(t for node in others for t in node.input_tensors))}
+    made = (*graph.inputs, *(tensor for node in moved for tensor in node.outputs))
     return [tensor for tensor in made if id(tensor) in wanted]
 
 
-def _name(graph: keras.Model, front: list[Any], crossing: list[Any]) -> dict[str, Any]:
+def _name(graph: keras.Model, moved: list[Any], crossing: list[Any]) -> dict[str, Any]:
     names = {id(tensor): tensor.name for tensor in graph.inputs}
-    names |= {id(t): f"{node.operation.name}_output" for node in front for t in node.outputs}
+    names |= {id(t): f"{node.operation.name}_output" for node in moved for t in node.outputs}
     seen: collections.Counter[str] = collections.Counter()
     named = {}
     for tensor in crossing:
@@ -190,18 +217,12 @@ def _name(graph: keras.Model, front: list[Any], crossing: list[Any]) -> dict[str
     return named
 
 
-def _carry_mask(value: Any) -> Any:
-    """A ragged input that was padded for a dense `Input` crosses as ragged, to be masked anew."""
-    mask = _compat.get_mask(value)
-    return value if mask is None else tf.ragged.boolean_mask(value, mask)
-
-
 def _input(name: str, kind: Any, symbolic: keras.KerasTensor) -> keras.KerasTensor:
     shape = symbolic.shape
     if kind is not None and kind.shape.rank is not None:
         # A run may know less than the model, and of ragged axes it knows better.
         same = len(shape) == kind.shape.rank and not isinstance(kind, tf.RaggedTensorSpec)
-        shape = (None, *shape[1:]) if same and shape else tuple(kind.shape)
+        shape = (None, *shape[1:]) if same and shape else (None, *kind.shape[1:])[: kind.shape.rank]
     return keras.Input(
         batch_shape=shape,
         dtype=symbolic.dtype if kind is None else kind.dtype.name,

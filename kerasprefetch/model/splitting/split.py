@@ -8,15 +8,16 @@ import tensorflow as tf
 
 from kerasprefetch import _validation, specs
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._values import batches
 from kerasprefetch.model import functional
 from kerasprefetch.model.core import Model
-from kerasprefetch.model.cut import Cut
+from kerasprefetch.model.splitting.cut import Cut, unpadded
 
 
 def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
-    """Cuts a model into the largest front that needs no training, and the rest.
+    """Cuts a model into as much preprocessing as needs no training, and the rest.
 
-    A layer is in the front if all of its inputs are, and it is pure: it draws nothing at random,
+    A layer is preprocessing if all that it reads is, and it is pure: it draws nothing at random,
     changes nothing, does the same in training and out of it, and reads no variable but its own
     frozen weights. A layer may say so itself with the attribute `stageable`; other layers are
     traced to find out. The layers that give the outputs, and one whose Keras mask would have to
@@ -26,7 +27,7 @@ def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
         model: A functional or sequential model that starts with `keras.Input`. It is unchanged.
 
     Returns:
-        `(preprocess, rest)`. `preprocess(x)` runs the front, and gives a tensor or a dict of them.
+        `(preprocess, rest)`. `preprocess(x)` gives a tensor, or a dict of them.
         `preprocess(x, y, ...)` passes the other arguments through, as `map` and `stage` need.
         `rest` is a `kp.Model`, not compiled, that shares its layers and weights with `model`.
 
@@ -50,8 +51,9 @@ def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
 
     @tf.autograph.experimental.do_not_convert
     def preprocess(x: Any, *others: Any) -> Any:
-        return (cut.preprocess(x), *others) if others else cut.preprocess(x)
+        x = unpadded(cut.run(x))
+        return (x, *others) if others else x
 
-    tf.function(preprocess).get_concrete_function(specs.spec_of(graph.input))
+    traced = tf.function(cut.run, autograph=False).get_concrete_function(specs.spec_of(graph.input))
     with functional.scope_of(model):
-        return preprocess, cut.rest(Model)
+        return preprocess, cut.rest(Model, batches.spec_of(traced.structured_outputs))

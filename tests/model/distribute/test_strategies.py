@@ -12,7 +12,8 @@ import tensorflow as tf
 
 import kerasprefetch as kp
 from tests import loopback
-from tests.model import scenarios, toys, workers
+from tests.model import toys
+from tests.model.distribute import scenarios, workers
 from tests.model.toys import IDS, TAGS
 
 pytestmark = pytest.mark.timeout(600)
@@ -31,7 +32,7 @@ def assert_close(found, expected):
 
 @pytest.fixture(scope="module")
 def mirrored():
-    return tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
+    return toys.two_replicas()
 
 
 @every_scenario
@@ -64,7 +65,7 @@ def test_the_rest_of_a_split_model_trains_on_a_distributed_dataset(mirrored):
     assert_close(train(mirrored), train(tf.distribute.get_strategy()))
 
 
-def test_a_front_with_learnt_state_and_a_metric_that_builds_late(mirrored):
+def test_preprocessing_with_learnt_state_and_a_metric_that_builds_late(mirrored):
     def train(strategy):
         with strategy.scope():
             text, idf = keras.Input((), dtype="string"), kp.layers.TfIdf(32)
@@ -134,7 +135,9 @@ def folder(tmp_path_factory):
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "done").exists():
-            loopback.run([sys.executable, "-m", "tests.model.workers", folder], timeout=400)
+            loopback.run(
+                [sys.executable, "-m", "tests.model.distribute.workers", folder], timeout=400
+            )
             (folder / "done").touch()
     return folder
 
@@ -150,7 +153,15 @@ def test_two_workers_equal_one_device(scenario, folder):
 
 
 @pytest.mark.parametrize(
-    "data", ["shuffled differently", "by file", "uneven", "uneven, in a loop", "from a function"]
+    "data",
+    [
+        "a generator",
+        "shuffled differently",
+        "by file",
+        "uneven",
+        "uneven, in a loop",
+        "from a function",
+    ],
 )
 def test_workers_train_on_each_row_once_an_epoch(data, folder):
     for found in results(folder):
@@ -163,6 +174,12 @@ def test_workers_survive_a_batch_with_no_token(folder):
 
 def test_workers_that_wrongly_read_different_rows_are_warned(folder):
     assert [found["sharding"]["forgot to say so"][1] for found in results(folder)] == [True, True]
+
+
+def test_that_warning_also_comes_with_steps_per_epoch_and_only_where_it_is_due(folder):
+    for found in results(folder):
+        names = ("repeated own data", "repeated", "repeated, shuffled differently")
+        assert [found["sharding"][name][1] for name in names] == [True, False, False]
 
 
 def test_the_bytes_on_the_wire_do_not_follow_the_table(folder):

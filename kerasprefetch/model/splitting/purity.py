@@ -42,19 +42,12 @@ def verdict(operation: Any, constants: Collection[int]) -> bool | None:
 
 def _declared(layer: keras.Layer) -> bool | None:
     """`layer.stageable`, unless it was inherited by a subclass that computes something else."""
-    if "stageable" in vars(layer):
-        return layer.stageable
-    for cls in type(layer).__mro__:
-        if "stageable" in vars(cls):
-            # Our base class says False for every layer that is not known to be pure.
-            return layer.stageable or (None if _is_ours(cls) else False)
-        if "call" in vars(cls) and not _is_ours(cls):
+    for owner in (layer, *type(layer).__mro__):
+        if "stageable" in vars(owner):
+            return layer.stageable
+        if "call" in vars(owner) and owner is not layer:
             break
     return None
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("kerasprefetch.")
 
 
 def graph_is_pure(operation: Any, args: Any, kwargs: Any) -> bool:

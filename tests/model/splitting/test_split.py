@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
+from kerasprefetch.model.feeding.feed import DatasetFeed
 from tests.model import toys
 from tests.model.toys import CLASSES, IDS, TEXTS, ragged
 
@@ -22,7 +23,7 @@ def sequential(*layers):
     return toys.with_fixed_weights(keras.Sequential([keras.Input((), dtype="string"), *layers]))
 
 
-def test_training_the_rest_on_the_staged_front_trains_the_whole(tmp_path):
+def test_training_the_rest_on_staged_preprocessing_trains_the_whole(tmp_path):
     def make():
         layers = kp.layers.Tokenize(), kp.layers.NGramHashing(64), kp.layers.EmbeddingBag(64, 3)
         return sequential(*layers)
@@ -185,7 +186,7 @@ def test_masks_survive_the_cut():
             np.testing.assert_allclose(found[1:], model([[4]]), atol=1e-6)
 
 
-def test_a_model_with_no_front_is_its_own_rest():
+def test_a_model_with_no_preprocessing_is_its_own_rest():
     model = toys.tagger()
     preprocess, rest = kp.split_model(model)
     assert preprocess(IDS).to_list() == IDS
@@ -199,7 +200,7 @@ def test_a_model_with_no_graph_is_refused(model):
 
 
 @pytest.mark.parametrize("split", [True, False])
-def test_fit_runs_the_front_in_the_pipeline_and_keeps_the_placement(split):
+def test_fit_preprocesses_in_the_pipeline_and_keeps_the_placement(split):
     graphs, devices = {}, []
 
     class Spy(keras.Layer):
@@ -215,11 +216,9 @@ def test_fit_runs_the_front_in_the_pipeline_and_keeps_the_placement(split):
     def peek(step, logs):
         devices.extend(tensor.backing_device for tensor in next(iterators[0], ()))
 
-    iterators, start = [], kp.model.feed.Feed.start_pass
+    iterators, start = [], DatasetFeed.start_pass
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            kp.model.feed.Feed, "start_pass", lambda f: (start(f), iterators.append(f.iterator))
-        )
+        patch.setattr(DatasetFeed, "start_pass", lambda f: (start(f), iterators.append(f.iterator)))
         spy = keras.callbacks.LambdaCallback(on_train_batch_end=peek)
         train(model, data, split=split, class_weight={0: 2.0}, callbacks=[spy])
     assert (graphs["first"] is not graphs["last"]) == split

@@ -148,15 +148,36 @@ def test_data_in_memory_is_shuffled_anew_and_whole():
     assert seen[:9] != seen[9:]
 
 
-def test_repeated_ids_get_the_dense_update_from_a_stock_optimizer():
-    model = compiled(toys.tagger(), keras.optimizers.Adagrad(0.5))
-    table = keras.Variable(model.get_weights()[0])
+@pytest.mark.parametrize("table", [keras.layers.Embedding, kp.layers.RaggedEmbedding])
+def test_repeated_ids_get_the_dense_update_from_a_stock_optimizer(table):
+    # A stock table gives a slice for each occurrence of an id, and ours one for each use.
+    ids, layer = keras.Input((), dtype="int64"), table(8, 3)
+    model = toys.with_fixed_weights(kp.Model(ids, layer(ids) + layer(ids // 2)))
+    x, y = ragged(IDS, tf.int64).values, ragged(TAGS).values
+    dense = keras.Variable(model.get_weights()[0])
     with tf.GradientTape() as tape:
-        logits = tf.one_hot(ragged(IDS).values, 8) @ table
-        loss = toys.logits_loss()(ragged(TAGS).values, logits)
-    keras.optimizers.Adagrad(0.5).apply([tape.gradient(loss, table)], [table])
-    model.fit(IDS, TAGS, verbose=0)
-    toys.assert_same_weights(model.get_weights(), [table.numpy()])
+        loss = toys.logits_loss()(y, (tf.one_hot(x, 8) + tf.one_hot(x // 2, 8)) @ dense)
+    keras.optimizers.Adagrad(0.5).apply([tape.gradient(loss, dense)], [dense])
+    compiled(model, keras.optimizers.Adagrad(0.5)).fit(x, y, verbose=0)
+    toys.assert_same_weights(model.get_weights(), [dense.numpy()])
+
+
+def test_validation_split_divides_a_dataset_by_row_however_it_is_shuffled():
+    seen = {True: [], False: []}
+
+    class Spy(kp.Model):
+        def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+            seen[training].append(set(y.numpy()))
+            return super().compute_loss(x, y, y_pred)
+
+    x = keras.Input((1,))
+    model = Spy(x, keras.layers.Dense(1)(x))
+    model.compile("sgd", "mae", run_eagerly=True)
+    rows = tf.data.Dataset.from_tensor_slices((np.ones((200, 1), "f"), np.arange(200)))
+    model.fit(rows.shuffle(200).batch(100), epochs=2, validation_split=0.25, verbose=0)
+    trained, validated = (set().union(*seen[training]) for training in (True, False))
+    assert sorted([*trained, *validated]) == list(range(200))
+    assert 30 < len(validated) < 70
 
 
 def test_validation_data_and_validation_split():
@@ -243,7 +264,9 @@ def test_mixed_float16_trains():
         (lambda: {"x": IDS, "y": TAGS, "class_weight": [1, 2]}, "`class_weight` must be"),
         (lambda: {"x": IDS, "y": TAGS, "class_weight": {}, "sample_weight": CLASSES}, "not both"),
         (lambda: {"x": toys.sentences(), "y": TAGS}, "Do not pass `y`"),
-        (lambda: {"x": toys.sentences(), "validation_split": 0.5}, "needs data in memory"),
+        (lambda: {"x": iter([(IDS, TAGS)]), "validation_split": 0.5}, "needs data in memory"),
+        (lambda: {"x": IDS}, "The loss needs labels"),
+        (lambda: {"x": 7}, "`x` must be arrays"),
         (lambda: {"x": toys.sentences().repeat()}, "never ends"),
         (lambda: {"x": toys.sentences().take(0)}, "at least one batch"),
         (lambda: {"x": toys.texts().unbatch()}, "must yield batches"),

@@ -1,0 +1,80 @@
+"""What the workers of one training job must agree on: the end of the data, and their state."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch._compat import training as _compat
+from kerasprefetch._values import batches
+
+_WRITERS = (
+    keras.callbacks.BackupAndRestore,
+    keras.callbacks.CSVLogger,
+    keras.callbacks.ModelCheckpoint,
+    keras.callbacks.TensorBoard,
+)
+
+
+class Cluster:
+    """The replicas that a strategy trains with: those of this process, and those of the others."""
+
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self.strategy = strategy
+        self.worker, self.num_workers = _compat.workers_of(strategy)
+        self.num_replicas = strategy.num_replicas_in_sync
+        self.num_local = self.num_replicas // self.num_workers
+
+    def sum(self, value: tf.Tensor) -> tf.Tensor:
+        """The sum over the workers of a value that each of them holds once."""
+        each = self.strategy.experimental_distribute_values_from_function(
+            lambda context: (
+                tf.zeros_like(value) if context.replica_id_in_sync_group % self.num_local else value
+            )
+        )
+        return self.strategy.reduce("SUM", each, axis=None)
+
+    def any(self, flag: bool) -> bool:
+        """Whether `flag` is true on any worker."""
+        return bool(self._traced_sum(tf.constant(float(flag))) > 0)
+
+    @functools.cached_property
+    def _traced_sum(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        return tf.function(self.sum, autograph=False)
+
+    def from_chief(self, value: Any) -> tf.Tensor:
+        """The chief's `value`."""
+        return self.sum(tf.zeros_like(value) if self.worker else tf.convert_to_tensor(value))
+
+    def own_callbacks(self, callbacks: Any) -> list[keras.callbacks.Callback]:
+        """`callbacks`, without those that write files unless this is the chief."""
+        callbacks = keras.tree.flatten(callbacks) if callbacks else []
+        return [each for each in callbacks if not (self.worker and isinstance(each, _WRITERS))]
+
+    def resume(self, model: keras.Model, epoch: int | None) -> int | None:
+        """If the chief restored a backup, hands its weights, optimizer state and epoch to all."""
+        if self.num_workers == 1:
+            return epoch
+        agreed = int(self.from_chief(tf.constant(-1 if epoch is None else epoch, tf.int64)))
+        if agreed < 0:
+            return None
+        for variable in (*model.weights, *model.optimizer.variables):
+            dtype = tf.as_dtype(variable.dtype)
+            if dtype.is_floating or dtype.is_integer:
+                value = tf.convert_to_tensor(variable)
+                variable.assign(self.from_chief(value if dtype.is_floating else _wide(value)))
+        return agreed
+
+    def shards(self, batch: Any) -> Sequence[Any]:
+        """`batch` cut into one run of rows for each replica of this process."""
+        if self.num_local == 1:
+            return [batch]
+        total = batches.static_count(batch) or batches.count(batch)
+        ends = [-(-total * index // self.num_local) for index in range(self.num_local + 1)]
+        return [batches.take(batch, tf.range(*ends[i : i + 2])) for i in range(self.num_local)]
+
+
+def _wide(value: tf.Tensor) -> tf.Tensor:
+    return tf.cast(value, tf.int64)

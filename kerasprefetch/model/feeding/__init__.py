@@ -1,0 +1,1 @@
+"""Whatever `fit` is given, to batches of what the model declares."""

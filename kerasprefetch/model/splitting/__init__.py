@@ -1,0 +1,1 @@
+"""Moving preprocessing into the input pipeline."""

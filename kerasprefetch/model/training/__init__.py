@@ -1,0 +1,1 @@
+"""Loops, steps, losses and metrics."""

@@ -1,0 +1,108 @@
+"""Whole runs of `fit`, `evaluate` and `predict`, and of one step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from kerasprefetch._compat import training as _compat
+from kerasprefetch._values import batches, nests
+from kerasprefetch.model.distribute.cluster import Cluster
+from kerasprefetch.model.feeding import in_memory
+from kerasprefetch.model.feeding.class_weights import ClassWeights
+from kerasprefetch.model.feeding.feed import Preparation
+from kerasprefetch.model.training.loop import Loop
+from kerasprefetch.model.training.runtime import Runtime
+
+
+def final_logs(model: keras.Model, logs: dict[str, Any]) -> dict[str, Any]:
+    """The metrics over all replicas, unless a custom step logs other things."""
+    results = model.get_metrics_result() if logs else {}
+    return _plain(results if set(results) == set(logs) else logs)
+
+
+def _plain(logs: dict[str, Any]) -> dict[str, Any]:
+    """`logs` with scalars as floats, and the entries of inner dicts moved up."""
+    flat = {}
+    for name, value in sorted(logs.items()):
+        if isinstance(value, dict):
+            flat.update(_plain(value))
+        else:
+            flat[name] = value if len(getattr(value, "shape", ())) else float(value)
+    return flat
+
+
+def fit(
+    model: keras.Model,
+    training: Loop,
+    validate: Callable[[int, keras.callbacks.CallbackList], dict[str, Any]],
+    callbacks: keras.callbacks.CallbackList,
+    epochs: range,
+) -> None:
+    """Trains for `epochs`, or for what is left of them after a restored backup."""
+    model.stop_training, logs = False, None
+    callbacks.on_train_begin()
+    cluster = Cluster(model.distribute_strategy)
+    restored = cluster.resume(model, _compat.take_restored_epoch(model))
+    try:
+        for epoch in range(restored or epochs.start, epochs.stop):
+            model.reset_metrics()
+            for callback in callbacks.callbacks:
+                if isinstance(callback, keras.callbacks.ProgbarLogger):
+                    callback.target = training.size  # It would keep the first epoch's length.
+            callbacks.on_epoch_begin(epoch)
+            logs = final_logs(model, training.epoch(callbacks))
+            logs |= {f"val_{name}": value for name, value in validate(epoch, callbacks).items()}
+            callbacks.on_epoch_end(epoch, logs)
+            if model.stop_training:
+                break
+    finally:
+        training.feed.close()
+    if isinstance(model.optimizer, keras.Optimizer) and epochs.stop > 0:
+        model.optimizer.finalize_variable_values(model.trainable_weights)
+    callbacks.on_train_end(logs)
+
+
+def evaluate(model: keras.Model, loop: Loop, callbacks: Any) -> dict[str, Any]:
+    """The metrics over one epoch."""
+    model.stop_evaluating = False
+    callbacks.on_test_begin()
+    model.reset_metrics()
+    try:
+        logs = final_logs(model, loop.epoch(callbacks))
+    finally:
+        loop.feed.close()
+    callbacks.on_test_end(logs)
+    return logs
+
+
+def predict(model: keras.Model, loop: Loop, callbacks: Any) -> Any:
+    """The outputs for every row of one epoch."""
+    outputs: list[Any] = []
+
+    def keep(shards: list[Any]) -> dict[str, Any]:
+        outputs.extend(shards)
+        return {"outputs": shards[0] if len(shards) == 1 else batches.join(shards)}
+
+    model.stop_predicting = False
+    callbacks.on_predict_begin()
+    try:
+        loop.epoch(callbacks, keep)
+    finally:
+        loop.feed.close()
+    callbacks.on_predict_end()
+    return batches.join(outputs)
+
+
+def one_step(
+    model: keras.Model, runtime: Runtime, kind: str, data: in_memory.Data, class_weight: Any = None
+) -> Any:
+    """The logs or the predictions of one step on data in memory."""
+    batch = batches.pack(*in_memory.to_tensors(model, *data))
+    weights = None if class_weight is None else ClassWeights(model, class_weight, [batch])
+    shards, _ = Preparation(Cluster(model.distribute_strategy), class_weights=weights)(batch)
+    step = runtime.step(kind, batches.spec_of_all(shards), changing=True)
+    if kind == "predict":
+        return batches.join(step.run(*nests.flatten(shards)))
+    model.reset_metrics()
+    return final_logs(model, step.run(*nests.flatten(shards)))
