@@ -144,7 +144,7 @@ class DynamicTable(KeyedTable):
             return self.index.use(numbers, due, lambda: tf.numpy_function(self._warn, [], []))
 
         signature = [tf.TensorSpec([None], dtype) for dtype in (tf.int64, tf.int32)]
-        return tf.function(assign_rows, input_signature=signature, autograph=False)
+        return tf.function(assign_rows, autograph=False).get_concrete_function(*signature)
 
     def _num_texts(self) -> tf.Tensor:
         return tf.raw_ops.VariableShape(input=self.texts.handle)[0]
