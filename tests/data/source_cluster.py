@@ -35,7 +35,8 @@ def sources(folder):
         "one shard": kp.data.read_tfrecords(folder / "1", **shuffled),
         "many shards": kp.data.read_tfrecords(folder / "18", **shuffled),
         "table": kp.data.read_table(folder / "table.csv", batch_size=6),
-        "streamed table": kp.data.read_table(folder / "table.csv", batch_size=6, stream=True),
+        "shuffled table": kp.data.read_table(folder / "table.csv", **shuffled),
+        "streamed table": kp.data.read_table(folder / "table.csv", stream=True, **shuffled),
         "arrow": kp.data.from_arrow(table).apply(kp.data.ragged_batch(6)),
         "tfds": kp.data.from_tfds(builder, "train", shuffle_files=True).apply(
             kp.data.ragged_batch(6)

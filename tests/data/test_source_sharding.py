@@ -9,7 +9,7 @@ from kerasprefetch.data import sources
 from tests import loopback
 from tests.data.source_cluster import ROWS
 
-SOURCES = ["one shard", "many shards", "table", "arrow", "tfds"]
+SOURCES = ["one shard", "many shards", "table", "shuffled table", "arrow", "tfds"]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def test_training_workers_share_every_epoch_exactly(seen, source):
         assert sorted(first + second) == list(range(ROWS))
 
 
-@pytest.mark.parametrize("source", ["one shard", "many shards"])
+@pytest.mark.parametrize("source", ["one shard", "many shards", "shuffled table", "streamed table"])
 def test_shared_epochs_are_still_shuffled_anew(seen, source):
     first, second = seen[0]["training"][source]
     assert first != second

@@ -14,7 +14,7 @@ MAX_DEPTH = 32
 TEXT = pa.large_string()
 
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
-_MANY_STRINGS = 256
+_MANY_STRINGS = 2048
 _SHORT_STRING = 128
 
 
@@ -166,4 +166,5 @@ def _to_strings(array: pa.Array) -> tf.Tensor:
         return tf.constant(array.to_numpy(zero_copy_only=False), tf.string)
     # Cutting up one long string avoids making a Python object for each short one.
     offsets, data = string_buffers(array)
-    return tf.strings.substr(data.tobytes(), offsets[:-1], np.diff(offsets))
+    joined, starts, sizes = map(tf.constant, (data.tobytes(), offsets[:-1], np.diff(offsets)))
+    return tf.raw_ops.Substr(input=joined, pos=starts, len=sizes)

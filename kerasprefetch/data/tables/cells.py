@@ -21,6 +21,7 @@ _KINDS = {
     r"|(?i:inf))",
     "grouped": r"-?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|(\.\d{3}){2,}|([. '\pZ]\d{3})+[.,]\d+)",
     "comma": r"-?\d+,\d+",
+    "spaced": r"-?[1-9]\d{0,2}(['\pZ]\d{3})+",
     "code": r"\+?\d+([,| ]+\d+)*",
     "long": r"-[1-9]\d+",
     "blank": r"",
@@ -130,6 +131,10 @@ class TextColumn:
             warn("text", f"among numbers, so it is read as text. Confirm that with {as_text}.")
         # A float could not keep long ids apart.
         if counts["text"] or counts["code"] or (counts["long"] and not fractions):
+            return arrow.TEXT
+        if counts["spaced"]:
+            advice = f"Give `thousands` or `split`, or confirm with {as_text}."
+            warn("spaced", f"which may be a number or a list, and is read as text. {advice}")
             return arrow.TEXT
         if counts["grouped"] or counts["comma"]:
             example = "comma" if counts["comma"] else "grouped"

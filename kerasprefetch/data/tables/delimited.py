@@ -18,7 +18,6 @@ import pyarrow.csv
 from kerasprefetch.data.tables import arrow, cells, files, header, layout, names, text
 
 _QUOTED_WITH_ESCAPES = re.compile(r'"[^"]*(""[^"]*)+"')
-_BYTES_PER_THREAD = 2**20
 
 
 class DelimitedReader(files.Reader):
@@ -65,22 +64,25 @@ class DelimitedReader(files.Reader):
     def chunks(self) -> Iterator[files.Chunk]:
         # A block may end inside a quoted cell. That row waits for the following blocks.
         line, waiting, tried = 0, bytearray(), 0
-        for number, block in self._file.blocks(self.layout.first_line - 1):
+        blocks = self._file.blocks(self.layout.first_line - 1)
+        # Each block is parsed ahead on the assumption that it starts with a new row.
+        for (number, block), parsed in files.map_ahead(self._by_arrow, blocks):
             if waiting:
                 waiting += block
                 if len(waiting) < 2 * tried:  # A quote that never closes must not take long.
                     continue
                 block = bytes(waiting)
+                parsed = self._by_arrow(line, block)
             else:
                 line = number
-            chunk, used = self._by_arrow(block, line) or self._by_python(block, line, last=False)
+            chunk, used = parsed or self._by_python(block, line, last=False)
             yield chunk
             waiting, tried = bytearray(block[used:]), len(block) - used
             line += text.count_lines(block[:used]) if waiting else 0
         if waiting:
             yield self._by_python(bytes(waiting), line, last=True)[0]
 
-    def _by_arrow(self, block: bytes, line: int) -> tuple[files.Chunk, int] | None:
+    def _by_arrow(self, line: int, block: bytes) -> tuple[files.Chunk, int] | None:
         """The whole rows of a block and their size in bytes, or `None` if any is irregular."""
         form = self.layout
         has_quotes = form.quoted and b'"' in block
@@ -96,7 +98,9 @@ class DelimitedReader(files.Reader):
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(
-                    column_names=list(map(str, range(form.cells))), block_size=_BYTES_PER_THREAD
+                    column_names=list(map(str, range(form.cells))),
+                    block_size=len(block) + 1,
+                    use_threads=False,
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=form.delimiter,

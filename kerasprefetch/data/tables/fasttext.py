@@ -7,7 +7,7 @@ from kerasprefetch.data.tables import files, layout, names, text
 
 _COLUMNS = ["text", "label"]
 # The literal comes first, and the test of what precedes it second, because that is much faster.
-_LABEL = re.compile(r"__label__(?<![^ \t]__label__)([^ \t]+)[ \t]*")
+_LABEL = re.compile(r"__label__(?<![^ \t]__label__)(\S+)\s*")
 
 
 def is_fasttext(file: text.TextFile, wanted: names.Wanted | None, skip_lines: int) -> bool:

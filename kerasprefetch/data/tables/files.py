@@ -2,6 +2,7 @@
 
 import abc
 import bz2
+import collections
 import contextlib
 import dataclasses
 import gzip
@@ -10,8 +11,9 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +21,11 @@ import tensorflow as tf
 
 from kerasprefetch.data import sources
 
+T = TypeVar("T")
+
 BLOCK_BYTES = 2**22
 SAMPLE_BYTES = 2**16
+_MAX_THREADS = 4
 
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -107,6 +112,20 @@ def open_bytes(path: str) -> Iterator[IO[bytes]]:
             if getattr(error, "errno", None):  # The operating system failed, not the content.
                 raise
             raise ValueError(f"{path} is truncated or corrupt: {error}") from error
+
+
+def map_ahead(function: Callable[..., T], items: Iterable[Any]) -> Iterator[tuple[Any, T]]:
+    """Each item, a tuple of arguments, with its result. Other threads compute a few in advance."""
+    threads = min(pa.cpu_count(), _MAX_THREADS)
+    running: collections.deque[tuple[Any, Future[T]]] = collections.deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            running.append((item, pool.submit(function, *item)))
+            if len(running) > threads:
+                item, result = running.popleft()
+                yield item, result.result()
+        for item, result in running:
+            yield item, result.result()
 
 
 def suffix(path: str) -> str:

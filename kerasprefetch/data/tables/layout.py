@@ -128,7 +128,7 @@ def _trial(
 ) -> tuple[Layout, list[header.Row]]:
     layout = Layout(delimiter, options.quoted is not False)
     rows = list(_rows(lines, first, layout))
-    if _spaces_follow(layout, rows):
+    if _spaces_follow(layout, rows) or _spaces_precede_unquoted(lines, layout):
         # Only a header shows that the spaces are not those of prose.
         layout.padded = any(all(header.is_name(c.strip(' "')) for c in row) for _, row in rows[:5])
         rows = list(_rows(lines, first, layout))
@@ -156,6 +156,14 @@ def _spaces_follow(layout: Layout, rows: list[header.Row]) -> bool:
     later_cells = [cell for _, row in rows[1:] for cell in row[1:]]
     spaced = bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
     return spaced and layout.delimiter != "\t"
+
+
+def _spaces_precede_unquoted(lines: list[str], layout: Layout) -> bool:
+    """Like `_spaces_follow`, for files that write no space before a quoted cell."""
+    bare = re.sub(r'"[^"]*"', " ", "".join(lines))
+    spaced = bare.count(layout.delimiter + " ")
+    in_header = bool(lines) and layout.delimiter + " " in lines[0]
+    return in_header and spaced == bare.count(layout.delimiter) and layout.delimiter != "\t"
 
 
 def _splits_prose(layout: Layout, rows: list[header.Row]) -> bool:

@@ -119,7 +119,8 @@ def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
         # A final "\r" may be the first half of "\r\n".
         end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
         if end:
-            yield b"".join([*pending, piece[:end]])
+            whole = not pending and end == len(piece)
+            yield piece if whole else b"".join([*pending, memoryview(piece)[:end]])
             pending = []
         if end < len(piece):
             pending.append(piece[end:])

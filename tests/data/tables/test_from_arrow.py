@@ -55,6 +55,15 @@ def test_every_kind_of_column():
     assert spec["points"] == tf.RaggedTensorSpec([None, None, 2], tf.int64, 1)
 
 
+def test_a_hugging_face_dataset_keeps_its_selection_of_rows():
+    datasets = pytest.importorskip("datasets")
+    whole = datasets.Dataset.from_dict({"id": range(9), "ids": [[n] * n for n in range(9)]})
+    chosen = kp.data.from_arrow(whole.select([7, 0, 2]).with_format("numpy"), label="id")
+    assert elements(chosen) == [({"ids": [n] * n}, n) for n in (7, 0, 2)]
+    with pytest.raises(ValueError, match="one split"):
+        kp.data.from_arrow(whole.train_test_split(0.5))
+
+
 def test_nulls_take_a_default_or_are_named():
     table = pa.table({"N": [1, None], "ids": [None, [1]], "deep": [[], [1, None]]})
     filled = kp.data.from_arrow(table, ["n", "ids"], defaults={"n": 0, "ids": []})

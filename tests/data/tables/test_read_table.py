@@ -2,12 +2,10 @@ import bz2
 import csv
 import gzip
 import io
-import json
 import lzma
 import tracemalloc
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -15,7 +13,8 @@ from hypothesis import strategies as st
 
 import kerasprefetch as kp
 from kerasprefetch.data.tables import files, request
-from tests.data.source_helpers import columns, elements
+from tests.data.source_helpers import elements
+from tests.data.tables.helpers import json_lines, load, parquet
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -34,35 +33,6 @@ def delimited(rows=(HEADER, *ROWS), **dialect):
     text = io.StringIO()
     csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows(rows)
     return text.getvalue()
-
-
-def json_lines(rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-def parquet(content, **options):
-    sink = io.BytesIO()
-    pq.write_table(pa.table(content), sink, **options)
-    return sink.getvalue()
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="table.csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-@pytest.fixture
-def small_chunks(monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 40)
-
-
-def load(path, *args, **options):
-    return columns(kp.data.read_table(path, *args, batch_size=100, **options))
 
 
 JSON = json_lines(dict(zip(HEADER, row, strict=True)) for row in ROWS)
@@ -139,6 +109,7 @@ def test_a_file_with_no_header_keeps_its_first_row(save):
 def test_other_layouts(save):
     assert load(save(",text\n0,a\n1,b\n")) == {"column_0": [0, 1], "text": [b"a", b"b"]}
     assert load(save('id, text\n1, "a, b"\n2, c\n')) == {"id": [1, 2], "text": [b"a, b", b"c"]}
+    assert load(save('id, text\n1,"a, b"\n2, c\n')) == {"id": [1, 2], "text": [b"a, b", b"c"]}
     assert load(save("Made by,me\n" + delimited()), HEADER) == CLEAN
     assert load(save("x,y\n1,2\n" + delimited()), skip_lines=2) == CLEAN
     assert load(save('text\tlabel\n"a\tb\nc"\t1\n')) == {"text": [b"a\tb\nc"], "label": [1]}

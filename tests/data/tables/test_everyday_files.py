@@ -1,0 +1,172 @@
+"""Files as pandas, Spark, fastText and spreadsheets write them."""
+
+import csv
+import decimal
+import gzip
+import io
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kerasprefetch as kp
+from tests.data.source_helpers import elements
+from tests.data.tables.helpers import json_lines, load, parquet
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@given(st.lists(st.tuples(st.text('a ,"\n\r', max_size=50), st.integers(-99, 99)), max_size=9))
+def test_quoted_cells_may_span_blocks(save, small_chunks, rows):
+    text = io.StringIO()
+    csv.writer(text).writerows([("text", "n"), *rows, ("z", 0)])
+    table = load(save(text.getvalue()), ["text", "n"])
+    assert list(zip(*table.values(), strict=True)) == [
+        (t.encode(), n) for t, n in [*rows, ("z", 0)]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [("-7", -7), ("1e2", 100.0), (".5", 0.5), *((c, c.encode()) for c in ("07", "9" * 19))],
+)
+def test_a_late_cell_decides_the_type_of_a_long_column(save, cell, expected):
+    last = load(save("n\n" + "10\n" * 99 + cell))["n"][-1]
+    assert (last, type(last)) == (expected, type(expected))
+
+
+def test_many_short_strings_are_cut_out_exactly(save):
+    texts = [b"\0\xff"[: n % 3] + b"%d" % n * (n % 2) for n in range(3000)]
+    assert load(save(parquet({"text": texts}), "t.parquet"))["text"] == texts
+
+
+def test_a_partitioned_folder_with_markers_and_a_column_added_later(save, tmp_path):
+    save(parquet({"x": [1]}), "t/day=1/land=C%C3%B4te/part-0.parquet")
+    save(parquet({"x": [2], "new": ["b"]}), "t/day=2/land=__HIVE_DEFAULT_PARTITION__/part-0")
+    for marker in ("_SUCCESS", "day=1_$folder$", "day=1/.part-0.crc", "_temporary/0/part-1"):
+        save("", f"t/{marker}")
+    expected = {"x": [1, 2], "day": [1, 2], "land": ["Côte".encode(), b"?"], "new": [b"?", b"b"]}
+    for stream in (False, True):
+        assert load(tmp_path / "t", defaults="?", stream=stream) == expected
+    assert load(tmp_path / "t" / "*", defaults="?") == expected
+    assert load(tmp_path / "t", ["DAY"], defaults={"land": ""}) == {"DAY": [1, 2]}
+    assert load(tmp_path / "t" / "day=1", ["x", "day"]) == {"x": [1], "day": [1]}
+    assert load(tmp_path / "t" / "day=1" / "*" / "*.parquet") == {"x": [1]}
+    with pytest.raises(ValueError, match=r'defaults={"land": ..., "new": ...}'):
+        load(tmp_path / "t")
+
+
+def test_lists_that_pandas_wrote(save):
+    ids, words = [[1, 2], [], [3]], [["007", 'it\'s, "x"]', ""], [], ["é\n"]]
+    frame = {"ids": ids, "arrays": [np.array(row) for row in ids], "words": words}
+    frame["scalars"] = [list(row) for row in frame["arrays"]]
+    path = save(pd.DataFrame(frame).to_csv(index=False))
+    assert load(path, split={tuple(frame): ","}) == {
+        "ids": ids,
+        "arrays": ids,
+        "scalars": ids,
+        "words": [[word.encode() for word in row] for row in words],
+    }
+    assert load(save("a\n[CLS] b [SEP]\n"), split={"a": " "}) == {"a": [[b"[CLS]", b"b", b"[SEP]"]]}
+    with pytest.raises(ValueError, match=r"line 2.*flat list"):
+        load(save('a\n"[[1], [2]]"\n'), split={"a": ","})
+
+
+def test_stray_cells_in_columns_that_were_not_asked_for(save):
+    path = save("a,b,,\n" + "x,1,,\n" * 250 + "y,2,stray,\n")
+    assert load(path, ["a", "b"])["b"] == [1] * 250 + [2]
+    with pytest.raises(ValueError, match="line 252: expected 2 cells"):
+        load(path)
+
+
+def test_64_bit_ids_stay_exact(save, small_chunks):
+    signed, unsigned = [12, -(2**62) - 1, -(2**62) - 2], [7, 8, 2**64 - 1]
+    path = save("s,u\n" + "".join(f"{s},{u}\n" for s, u in zip(signed, unsigned, strict=True)))
+    assert load(path)["s"] == [b"%d" % each for each in signed]
+    assert load(path, types={"s": tf.int64, "u": tf.uint64}) == {"s": signed, "u": unsigned}
+    path = save(json_lines({"u": u, "list": [u]} for u in unsigned), "t.jsonl")
+    assert load(path) == {"u": unsigned, "list": [[u] for u in unsigned]}
+
+
+def test_decimals(save):
+    content = {"price": [decimal.Decimal("19.99")], "id": [decimal.Decimal(2**62 + 1)]}
+    path = save(parquet(content), "t.parquet")
+    assert load(path) == {"price": [19.99], "id": [2**62 + 1]}
+    assert load(path, types={"price": tf.string})["price"] == [b"19.99"]
+
+
+def test_numbers_that_could_be_misread_give_a_warning(save):
+    for cells, options, complaint in [
+        ("3.400 12", {"thousands": "."}, "decimal point"),
+        ("3\xa0400 12", {"thousands": " "}, "a number or a list"),
+        ("NaN NaN 12", {"defaults": 3400}, "among a few numbers"),
+    ]:
+        path = save("id;n\n" + "".join(f"1;{cell}\n" for cell in cells.split(" ")))
+        with pytest.warns(UserWarning, match=f"{complaint}.*{next(iter(options))}"):
+            load(path)
+        assert load(path, **options)["n"][-2:] == [3400, 12]
+
+
+def test_nulls_inside_lists_and_structs(save):
+    user = pa.struct({"age": pa.int32(), "tags": pa.list_(pa.string())})
+    users = pa.array([{"age": None, "tags": ["a", None]}, None], user)
+    path = save(parquet({"ids": [[1, None], None], "user": users}), "t.parquet")
+    for defaults in ({"ids": 0, "user": {"age": 0, "tags": "?"}}, {int: 0, tf.string: "?"}):
+        assert elements(kp.data.read_table(path, defaults=defaults)) == [
+            {"ids": [1, 0], "user": {"age": 0, "tags": [b"a", b"?"]}},
+            {"ids": [], "user": {"age": 0, "tags": []}},
+        ]
+
+
+def test_one_error_lists_all_gaps_and_one_defaults_serves_any_subset(save):
+    path = save("a,b,c,text\n1,,0.5,\n,2,NA,x\n")
+    with pytest.raises(ValueError, match=r'(?s)line 3: .*"a".*line 2: .*"b".*line 3: .*"c"'):
+        load(path, types={"b": tf.int32})
+    assert load(path, defaults=-1) == {
+        "a": [1, -1],
+        "b": [-1, 2],
+        "c": [0.5, -1],
+        "text": [b"", b"x"],
+    }
+    assert load(path, ["b"], defaults={("a", "b"): 0, "c": 0.0}) == {"b": [0, 2]}
+    with pytest.raises(ValueError, match='no column "d"'):
+        load(path, ["b"], defaults={"b": 0, "d": 0})
+
+
+def test_timestamps_in_different_units_need_one_to_be_chosen(save, tmp_path):
+    for unit, scale in (("ms", 10**3), ("ns", 10**9)):
+        save(parquet({"t": pa.array([17 * scale + 1], pa.timestamp(unit))}), f"{unit}.parquet")
+    with pytest.raises(ValueError, match=r"ns.parquet, row 0.*datetime64\[ms\]"):
+        load(tmp_path)
+    assert load(tmp_path, types={"t": "datetime64[ms]"}) == {"t": [17001, 17000]}
+
+
+def test_json_keys_and_fields_first_seen_late(save, small_chunks):
+    rows = [{"a": {"x": 1}, "junk": 1}] * 5 + [{"a": {"x": 1, "y": 2}, "B": 3, "junk": "?"}]
+    dataset = kp.data.read_table(save(json_lines(rows), "t.jsonl"), ["a", "b"], defaults=0)
+    assert elements(dataset)[-2:] == [{"a": {"x": 1, "y": y}, "b": b} for y, b in [(0, 0), (2, 3)]]
+
+
+def test_fasttext_files(save):
+    path = save("__label__a __label__b hot, tea\n\nsoup __label__1\nnot__label__c\r\n", "t.train")
+    expected = {
+        "text": [b"hot, tea", b"soup", b"not__label__c"],
+        "label": [[b"a", b"b"], [b"1"], []],
+    }
+    assert load(path) == load(path, ["text", "label"]) == expected
+    assert load(save("__label__a\tb\n", "t.txt"), names=["y", "x"])["y"] == [b"__label__a"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_any_file_system_of_tensorflow(stream):
+    contents = {"a/t.csv.gz": gzip.compress(b"n\n1\n"), "b/day=3/t.parquet": parquet({"n": [1]})}
+    for name, content in contents.items():
+        tf.io.gfile.makedirs(f"ram://tables/{name}".rpartition("/")[0])
+        with tf.io.gfile.GFile(f"ram://tables/{name}", "wb") as file:
+            file.write(content)
+    assert load("ram://tables/a/*.gz", stream=stream) == {"n": [1]}
+    assert load("ram://tables/b", stream=stream) == {"n": [1], "day": [3]}
