@@ -1,14 +1,17 @@
 """Variable-length data in Keras 3, from the file to the served model."""
 
-from kerasprefetch import data, layers, losses, metrics, models, optimizers, serving
+from kerasprefetch import callbacks, data, layers, losses, metrics, models, optimizers, serving
 from kerasprefetch.model import Model, split_model
 from kerasprefetch.serving.export import export
 from kerasprefetch.specs import spec_of
 from kerasprefetch.tracing import after, trace
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Model",
     "after",
+    "callbacks",
     "data",
     "export",
     "layers",

@@ -16,7 +16,7 @@ from kerasprefetch.model import call_specs, functional, saving, stock_layers
 from kerasprefetch.model.feeding import in_memory, inputs, sources
 from kerasprefetch.model.feeding.class_names import ClassNames
 from kerasprefetch.model.splitting import cut
-from kerasprefetch.model.training import gradients, hooks, objectives, runs, runtime
+from kerasprefetch.model.training import gradients, hooks, objectives, progress, runs, runtime
 from kerasprefetch.model.training.loop import Loop
 from kerasprefetch.model.training.steps import Preprocessed
 
@@ -141,19 +141,25 @@ class Model(keras.Model):
             held_out = sources.unpack(validation_data)
         elif validation_split:
             data, held_out = sources.hold_out(self, data, validation_split)
+        seed = progress.shuffle_seed(self, progress.find_backup(callbacks))
         training = self._loop(
-            "train", data, batch_size, steps_per_epoch, split, bool(shuffle), class_weight
+            "train",
+            data,
+            batch_size,
+            steps_per_epoch,
+            split,
+            seed if shuffle else None,
+            class_weight,
         )
         size = validation_batch_size or batch_size
-        validation = held_out and self._loop("test", held_out, size, validation_steps, split)
-
-        def validate(epoch: int, callbacks: Any) -> dict[str, Any]:
-            if not validation or epoch + 1 not in validation_freq:
-                return {}
-            return runs.evaluate(self, validation, callbacks)
-
+        validation = (
+            self._loop("test", held_out, size, validation_steps, split) if held_out else None
+        )
+        position = progress.Progress(
+            self, training, validation, validation_freq, initial_epoch, seed
+        )
         callbacks = hooks.callback_list(self, "train", callbacks, verbose, epochs, training.size)
-        runs.fit(self, training, validate, callbacks, range(initial_epoch, epochs))
+        runs.fit(self, position, callbacks, epochs)
         return self.history
 
     def evaluate(
@@ -303,14 +309,14 @@ class Model(keras.Model):
         batch_size: int | None,
         steps: int | None,
         split: bool,
-        shuffle: bool = False,
+        shuffle_seed: int | None = None,
         class_weight: ClassWeight = None,
     ) -> Loop:
         steps = _validation.optional_integer(
             "steps_per_epoch" if kind == "train" else "steps", steps
         )
         steps = _capped("steps_per_epoch", steps, keras.config.max_steps_per_epoch())
-        source = sources.read(self, data, batch_size, steps, shuffle)
+        source = sources.read(self, data, batch_size, steps, shuffle_seed)
         feed = self._current_runtime().open(kind, source, split, class_weight)
         return Loop(self, self._current_runtime, kind, feed, steps)
 

@@ -19,13 +19,16 @@ Source: TypeAlias = tf.data.Dataset | tf.distribute.DistributedDataset | Stream
 
 
 def read(
-    model: keras.Model, data: Data, batch_size: int | None, steps: int | None, shuffle: bool
+    model: keras.Model, data: Data, batch_size: int | None, steps: int | None, seed: int | None
 ) -> Source:
-    """The batches of `(x, y, sample_weight)`, where `x` is any kind of data that Keras takes."""
+    """The batches of `(x, y, sample_weight)`, where `x` is any kind of data that Keras takes.
+
+    With a `seed`, data in memory and a `PyDataset` are shuffled.
+    """
     x, y, weights = data
     if in_memory.is_in_memory(x):
         tensors = data if isinstance(data, _Converted) else in_memory.to_tensors(model, *data)
-        return _batch(tensors, batch_size, steps, shuffle)
+        return _batch(tensors, batch_size, steps, seed)
     if y is not None or weights is not None:
         raise ValueError(
             f"When `x` is a {type(x).__name__}, its batches must hold the labels and weights, "
@@ -35,7 +38,7 @@ def read(
     if isinstance(x, (tf.data.Dataset, tf.distribute.DistributedDataset)):
         source, endless = _with_class_ids(model, x), cardinality(x) == tf.data.INFINITE_CARDINALITY
     elif isinstance(x, keras.utils.PyDataset):
-        source, endless = PyDatasetStream(x, shuffle), False
+        source, endless = PyDatasetStream(x, seed is not None), False
     elif isinstance(x, Iterable):
         source, endless = Stream(x), False
     else:
@@ -113,7 +116,9 @@ def _with_class_ids(model: keras.Model, dataset: Any) -> Any:
     return dataset.map(convert)
 
 
-def _batch(data: Data, batch_size: int | None, steps: int | None, shuffle: bool) -> tf.data.Dataset:
+def _batch(
+    data: Data, batch_size: int | None, steps: int | None, seed: int | None
+) -> tf.data.Dataset:
     total = int(batches.count(data))
     if batch_size is None:
         batch_size = max(math.ceil(total / steps), 1) if steps else 32
@@ -129,7 +134,7 @@ def _batch(data: Data, batch_size: int | None, steps: int | None, shuffle: bool)
         return batches.take(packed, positions, ordered=True)
 
     positions = tf.data.Dataset.range(total)
-    if shuffle and total:
-        positions = positions.shuffle(total)
+    if seed is not None and total:
+        positions = positions.shuffle(total, seed)
     # Where there is no remainder to drop, this makes the batch size known to the step.
     return positions.batch(batch_size, drop_remainder=total % batch_size == 0).map(take)

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -14,6 +14,7 @@ from kerasprefetch.model.training.hooks import StepHooks
 from kerasprefetch.model.training.runtime import Runtime
 from kerasprefetch.model.training.steps import Step
 
+_Batch = tuple[Any, list[tf.Tensor]]
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
 
@@ -26,6 +27,12 @@ class Loop:
         kind: "train", "test" or "predict".
         feed: The data.
         limit: The number of steps of an epoch. `None` is all the data, however much that is now.
+
+    Attributes:
+        done: The number of steps of the epoch that is under way. `None` between epochs.
+        total: The number of steps of all epochs.
+        latest: The specs and the tensors of the latest step, if `keep_latest` is set.
+        keep_latest: Whether `latest` is needed, which keeps the steps out of a graph loop.
     """
 
     def __init__(
@@ -45,7 +52,11 @@ class Loop:
             and kind != "predict"
             and not isinstance(feed, DistributedFeed)
         )
-        self._latest: tuple[Runtime, Any, Step] | None = None
+        self.done: int | None = None
+        self.total = 0
+        self.latest: _Batch | None = None
+        self.keep_latest = self._fresh = False
+        self._current: tuple[Runtime, Any, Step] | None = None
         self._step(feed.spec)  # Callbacks expect the variables to exist.
 
     @property
@@ -53,43 +64,90 @@ class Loop:
         """The number of steps of an epoch, if it is known."""
         return self._limit or self.feed.size
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether an epoch is a number of steps, and so may end within a pass."""
+        return self._limit is not None
+
     def epoch(
         self, callbacks: keras.callbacks.CallbackList, keep: Callable[[Any], Any] | None = None
     ) -> Any:
         """Runs an epoch, and gives the last logs. `keep` turns each call's result into logs."""
-        model, feed, limit = self._model, self.feed, self._limit
-        feed.begin_epoch(limit)
-        hooks = StepHooks(callbacks, self.kind, feed.size)
-        fresh = feed.iterator is None or limit is None
-        if fresh:
-            self._start_pass()
-        done, logs, whole_pass = 0, {}, False
-        while done != limit:
-            wanted = min(model.steps_per_execution, limit - done if limit else tf.int32.max)
-            ran, result = self._run(wanted, functools.partial(hooks.begin, done))
-            if ran:
-                done, logs = done + ran, keep(result) if keep else result
-                hooks.end(done - 1, logs)
-            if ran < wanted:
-                feed.close()
-                if whole_pass := bool(done or fresh):
-                    self._report_end(done)
-                    break
-                self._start_pass()
-                fresh = True
-            elif getattr(model, _STOP_FLAGS[self.kind]):
+        model, logs = self._model, {}
+        if self.done is None:
+            self._begin_epoch()
+        else:
+            logs = model.get_metrics_result()  # A backup may have left no step to run.
+        hooks = StepHooks(callbacks, self.kind, self.feed.size)
+
+        def run(done: int, wanted: int) -> tuple[int, Any]:
+            return self._run(wanted, functools.partial(hooks.begin, done))
+
+        for done, result in self._calls(run, model.steps_per_execution, self._limit):
+            logs = keep(result) if keep else result
+            hooks.end(done - 1, logs)
+            if getattr(model, _STOP_FLAGS[self.kind]):
                 break
         hooks.flush()
-        if feed.preparation.row_filter:
-            feed.preparation.row_filter.check(whole_pass)
-        feed.end_epoch()
-        self._epochs += 1
+        self._end_epoch()
         return logs
+
+    def skip_steps(self, count: int | None) -> None:
+        """Begins an epoch, and only reads its first `count` batches. `epoch` goes on there."""
+        self._begin_epoch()
+        for _ in self._calls(lambda *_: (int(self._next() is not None), None), 1, count):
+            pass
+        if self.latest and not self._model.run_eagerly:
+            _ = self._step(self.latest[0]).run  # Tracing makes the variables of the metrics.
+
+    def skip_epoch(self, in_full: bool) -> None:
+        """Reads the batches of an epoch without running them. A pass may be only started."""
+        self.skip_steps(self._limit or (None if in_full else 1))
+        if self._limit is None:
+            self.feed.close()
+        self._end_epoch(check_rows=False)
+
+    def restart_epoch(self) -> bool:
+        """Goes back to the start of the epoch, if it is a whole pass. Says whether it is."""
+        if self._limit is None:
+            self.done = 0
+            self._start_pass()
+        return self._limit is None
+
+    def _begin_epoch(self) -> None:
+        self.feed.begin_epoch(self._limit)
+        self.done, self._fresh = 0, False
+        if self.feed.iterator is None or self._limit is None:
+            self._start_pass()
+
+    def _calls(
+        self, run: Callable[[int, int], tuple[int, Any]], at_once: int, stop: int | None
+    ) -> Iterator[tuple[int, Any]]:
+        """The steps so far and the result, after each call of `run`, up to `stop` or the end."""
+        while (done := self.done or 0) != stop and self.feed.iterator is not None:
+            wanted = at_once if stop is None else min(at_once, stop - done)
+            ran, result = run(done, wanted)
+            if ran:
+                self.done, self.total = done + ran, self.total + ran
+                yield done + ran, result
+            if ran < wanted:
+                self.feed.close()
+                if self.done or self._fresh:
+                    self._report_end(done + ran)
+                else:  # The pass ended together with the previous epoch.
+                    self._start_pass()
+
+    def _end_epoch(self, check_rows: bool = True) -> None:
+        if check_rows and self.feed.preparation.row_filter:
+            self.feed.preparation.row_filter.check(whole_pass=self.feed.iterator is None)
+        self.feed.end_epoch()
+        self.done, self._epochs = None, self._epochs + 1
 
     def _start_pass(self) -> None:
         if self.feed.preparation.row_filter:
             self.feed.preparation.row_filter.start_pass()
         self.feed.start_pass()
+        self._fresh = True
 
     def _run(self, limit: int, begin: Callable[[], None]) -> tuple[int, Any]:
         """Calls `begin`, runs up to `limit` steps, and gives their number and their result."""
@@ -112,10 +170,10 @@ class Loop:
             isinstance(self.feed, DatasetFeed)
             and self._cluster.num_replicas == 1
             and self.kind != "predict"
-            and not (self._model.run_eagerly or self._runtime().batch_size)
+            and not (self._model.run_eagerly or self._runtime().batch_size or self.keep_latest)
         )
 
-    def _next(self) -> tuple[Any, list[tf.Tensor]] | None:
+    def _next(self) -> _Batch | None:
         """The specs of one shard of the next step, and the tensors of all."""
         tensors, spec = self.feed.next(), self.feed.spec
         if self._sync_end_of_data and self._cluster.any(tensors is not None) and tensors is None:
@@ -126,15 +184,16 @@ class Loop:
             # Layers may count on the declared size, whether or not the dataset promises it.
             size = int(batches.count(nests.unflatten(spec, tensors)))
             spec = batches.with_count(spec, size) if size == self._runtime().batch_size else spec
+        self.latest = (spec, tensors) if self.keep_latest else None
         return spec, tensors
 
     def _step(self, spec: Any) -> Step:
-        runtime, latest = self._runtime(), self._latest
-        if latest is None or latest[0] is not runtime or latest[1] is not spec:
+        runtime, current = self._runtime(), self._current
+        if current is None or current[0] is not runtime or current[1] is not spec:
             changing = isinstance(self.feed, StreamFeed)
             step = runtime.step(self.kind, spec, self.feed.preparation.cut, changing=changing)
-            self._latest = latest = (runtime, spec, step)
-        return latest[2]
+            self._current = current = (runtime, spec, step)
+        return current[2]
 
     def _report_end(self, done: int) -> None:
         if not done and not self._epochs:

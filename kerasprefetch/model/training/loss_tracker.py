@@ -73,6 +73,10 @@ class LossTracker(keras.metrics.Mean):
         total, count = tf.convert_to_tensor(self.total), tf.convert_to_tensor(self.count)
         return tf.where(count > 0, total / count, loss)
 
+    def term_variables(self) -> list[keras.Variable]:
+        """The state of the compiled losses' means, which this metric reads but does not own."""
+        return [mean.sums for _, mean in self._terms()]
+
     def reset_state(self) -> None:
         super().reset_state()
         for _, mean in self._terms():

@@ -1,6 +1,5 @@
 """Whole runs of `fit`, `evaluate` and `predict`, and of one step."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -12,6 +11,7 @@ from kerasprefetch.model.feeding import in_memory
 from kerasprefetch.model.feeding.class_weights import ClassWeights
 from kerasprefetch.model.feeding.feed import Preparation
 from kerasprefetch.model.training.loop import Loop
+from kerasprefetch.model.training.progress import Progress, find_backup
 from kerasprefetch.model.training.runtime import Runtime
 
 
@@ -33,32 +33,35 @@ def _plain(logs: dict[str, Any]) -> dict[str, Any]:
 
 
 def fit(
-    model: keras.Model,
-    training: Loop,
-    validate: Callable[[int, keras.callbacks.CallbackList], dict[str, Any]],
-    callbacks: keras.callbacks.CallbackList,
-    epochs: range,
+    model: keras.Model, progress: Progress, callbacks: keras.callbacks.CallbackList, epochs: int
 ) -> None:
-    """Trains for `epochs`, or for what is left of them after a restored backup."""
+    """Trains up to `epochs`, from the first epoch or from where a backup was taken."""
     model.stop_training, logs = False, None
-    callbacks.on_train_begin()
-    cluster = Cluster(model.distribute_strategy)
-    restored = cluster.resume(model, _compat.take_restored_epoch(model))
+    training, backup = progress.training, find_backup(callbacks)
+    if backup:
+        backup.attach(progress)
+        training.keep_latest = backup.save_freq != "epoch" or training.is_limited
     try:
-        for epoch in range(restored or epochs.start, epochs.stop):
-            model.reset_metrics()
+        callbacks.on_train_begin()
+        cluster = Cluster(model.distribute_strategy)
+        restored = cluster.resume(model, _compat.take_restored_epoch(model))
+        for epoch in range(restored or progress.epoch, epochs):
+            progress.epoch = epoch
+            progress.reset_metrics()
             for callback in callbacks.callbacks:
                 if isinstance(callback, keras.callbacks.ProgbarLogger):
                     callback.target = training.size  # It would keep the first epoch's length.
             callbacks.on_epoch_begin(epoch)
             logs = final_logs(model, training.epoch(callbacks))
-            logs |= {f"val_{name}": value for name, value in validate(epoch, callbacks).items()}
+            if validation := progress.validation(epoch):
+                found = evaluate(model, validation, callbacks)
+                logs |= {f"val_{name}": value for name, value in found.items()}
             callbacks.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break
     finally:
         training.feed.close()
-    if isinstance(model.optimizer, keras.Optimizer) and epochs.stop > 0:
+    if isinstance(model.optimizer, keras.Optimizer) and epochs > 0:
         model.optimizer.finalize_variable_values(model.trainable_weights)
     callbacks.on_train_end(logs)
 

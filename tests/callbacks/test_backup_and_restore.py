@@ -1,0 +1,134 @@
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import pytest
+import tensorflow as tf
+
+import kerasprefetch as kp
+from kerasprefetch.model.training import progress
+from tests.callbacks import job
+from tests.callbacks.job import LABELS, ROWS
+from tests.model import toys
+
+ROOT = Path(__file__).parents[2]
+
+
+class Crash(keras.callbacks.Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_train_batch_end(self, batch, logs=None):
+        if int(self.model.optimizer.iterations.numpy()) == self.step:
+            raise KeyboardInterrupt
+
+
+def train(folder, data, crash_at=None, save_freq=2, model=None, **options):
+    model = model or job.make_model()
+    callbacks = [kp.callbacks.BackupAndRestore(folder, save_freq), Crash(crash_at)]
+    model.fit(verbose=0, callbacks=callbacks, **{"epochs": 3} | data | options)
+    return model
+
+
+def crash(folder, data, step, **options):
+    with pytest.raises(KeyboardInterrupt):
+        train(folder, data, step, **options)
+
+
+class Batches(keras.utils.PyDataset):
+    num_batches = 6
+
+    def __getitem__(self, index):
+        return ROWS[index::6], LABELS[index::6]
+
+
+DATA = {
+    "a split dataset": lambda: {"x": job.bucketed(), "validation_split": 0.2},
+    "an endless dataset": lambda: {"x": job.bucketed().repeat(), "steps_per_epoch": 5},
+    "a PyDataset": lambda: {"x": Batches()},
+}
+
+
+@pytest.mark.filterwarnings("error:The input pipeline")
+@pytest.mark.parametrize("kind", DATA)
+def test_a_resumed_run_ends_as_an_unbroken_one(kind, tmp_path, monkeypatch):
+    if kind == "a split dataset":
+        monkeypatch.setattr(progress, "MAX_REPLAYED_STEPS", 0)
+    unbroken = train(tmp_path / "other", DATA[kind]())
+    crash(tmp_path / "backup", DATA[kind](), 9)
+    resumed = train(tmp_path / "backup", DATA[kind]())
+    toys.assert_same_weights(resumed.get_weights(), unbroken.get_weights())
+    expected = {
+        name: pytest.approx(values[1:]) for name, values in unbroken.history.history.items()
+    }
+    assert resumed.history.history == expected
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.filterwarnings("error:The input pipeline")
+def test_data_in_memory_keeps_its_order_with_no_seed_on_another_number_of_replicas(tmp_path):
+    def counter(strategy):
+        with strategy.scope():
+            ids = keras.Input((None,), dtype="int64", ragged=True)
+            model = kp.Model(ids, kp.layers.EmbeddingBag(24, 1, "mean", "zeros")(ids))
+            model.compile(keras.optimizers.SGD(4.0), lambda y_true, y_pred: -y_pred)
+        return model
+
+    data = {"x": ROWS, "y": LABELS, "batch_size": 4}
+    # The backup after step 6 leaves its epoch no step to run.
+    crash(tmp_path, data, 6, model=counter(tf.distribute.get_strategy()))
+    crash(tmp_path, data, 9, model=counter(tf.distribute.get_strategy()))
+    times_seen = train(tmp_path, data, model=counter(toys.two_replicas())).get_weights()[0]
+    assert times_seen.ravel().tolist() == pytest.approx([3] * 24)
+
+
+def test_three_kills_in_the_middle_of_a_save(tmp_path):
+    subprocess.run([sys.executable, "-m", "tests.callbacks.job", tmp_path], check=True, cwd=ROOT)
+    epochs, weights = pickle.loads((tmp_path / "result").read_bytes())
+    (unbroken := job.make_model()).fit(job.bucketed(), epochs=3, verbose=0)
+    assert epochs == [2]
+    toys.assert_same_weights(weights, unbroken.get_weights())
+
+
+def test_a_pipeline_that_cannot_be_replayed_starts_its_epoch_again(tmp_path):
+    crash(tmp_path, {"x": job.bucketed(seed=1)}, 9)
+    with pytest.warns(UserWarning, match="cannot be replayed.* Epoch 2 starts again"):
+        model = train(tmp_path, {"x": job.bucketed(seed=2)})
+    assert int(model.optimizer.iterations) == 8 + 2 * 6
+
+
+@pytest.mark.parametrize(
+    ("rows", "lost", "message"),
+    [
+        (25, None, r"another model: it has .*\(24, 3\).*\(25, 3\)"),
+        (24, "variables.index", "lacks the file"),
+    ],
+)
+def test_a_backup_that_does_not_fit_is_refused_and_left_alone(rows, lost, message, tmp_path):
+    shutil.copytree(ROOT / "tests/stored/backup_v1", tmp_path, dirs_exist_ok=True)
+    if lost:
+        next(tmp_path.glob(f"*/{lost}")).unlink()
+    before = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
+    with pytest.raises(ValueError, match=f"{tmp_path}.*{message}"):
+        train(tmp_path, {"x": job.bucketed()}, model=job.make_model(rows))
+    assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+
+
+def test_the_stored_backup_resumes(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/backup_v1", tmp_path, dirs_exist_ok=True)
+    data = {"x": ROWS, "y": LABELS, "batch_size": 4, "shuffle": False}
+    resumed, unbroken = (train(folder, data) for folder in (tmp_path, tmp_path / "new"))
+    assert resumed.history.epoch == [1, 2]
+    toys.assert_same_weights(resumed.get_weights(), unbroken.get_weights())
+
+
+def test_a_plain_keras_model_is_refused(tmp_path):
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match=r"needs the `fit` of a `kp.Model`"):
+        model.fit(
+            tf.ones([1, 1]), tf.ones([1]), callbacks=[kp.callbacks.BackupAndRestore(tmp_path)]
+        )
