@@ -6,6 +6,7 @@ from kerasprefetch.layers.concat import RaggedConcat
 from kerasprefetch.layers.convert import ToDense, ToRagged, ToSparse, Truncate
 from kerasprefetch.layers.cross import RaggedCross
 from kerasprefetch.layers.dynamic_embedding import DynamicEmbedding
+from kerasprefetch.layers.crf import CRF
 from kerasprefetch.layers.embedding import EmbeddingBag, RaggedEmbedding
 from kerasprefetch.layers.hashing import NGramHashing, RaggedHashing
 from kerasprefetch.layers.ngrams import Bigrams, CharNGrams, NGrams
@@ -19,6 +20,7 @@ from kerasprefetch.layers.top_k import TopK
 from kerasprefetch.layers.wrappers import MapValues
 
 __all__ = [
+    "CRF",
     "AttentionPooling",
     "Bigrams",
     "CharNGrams",

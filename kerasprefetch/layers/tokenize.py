@@ -44,6 +44,7 @@ class Tokenize(base.Preprocessing):
     ([b'hi', b'@ada', b'!'], [0, 3, 7], [2, 7, 8])
     """
 
+    stageable = True
     arguments = (
         *("lowercase", "punctuation", "separator", "characters", "split_unspaced"),
         *("offsets", "pattern", "version"),

@@ -1,6 +1,7 @@
 """Losses for ragged labels and predictions."""
 
 from kerasprefetch.losses.per_row import PerRow
+from kerasprefetch.losses.crf import CRFLoss
 from kerasprefetch.losses.per_token import (
     BinaryCrossentropy,
     MeanSquaredError,
@@ -12,6 +13,8 @@ __all__ = [
     "BinaryCrossentropy",
     "MeanSquaredError",
     "PerRow",
+    "CRFLoss",
+    "MeanSquaredError",
     "PerToken",
     "SparseCategoricalCrossentropy",
 ]

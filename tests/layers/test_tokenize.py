@@ -1,5 +1,6 @@
 """Offsets, patterns and locales. `test_text.py` pins the default rules."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -45,7 +46,7 @@ def test_offsets_cut_each_token_out_of_its_text(mode, texts, lowercase, punctuat
         text[start:end] for text, row in zip(texts, found, strict=True) for _, start, end in row
     ]
     again = plain(tf.constant(cuts, tf.string)).to_list()
-    for (token, _, _), cut, tokens in zip(sum(found, []), cuts, again, strict=True):
+    for (token, _, _), cut, tokens in zip(itertools.chain(*found), cuts, again, strict=True):
         if "characters" in mode:
             assert len(cut) == 1 and token in (cut.lower() + "ς " if lowercase else cut + " ")
         else:

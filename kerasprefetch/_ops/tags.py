@@ -1,0 +1,163 @@
+"""Tag sets, the spans that BIO and BIOES tags spell, and labels as tag ids."""
+
+import collections
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch import _validation
+from kerasprefetch._ops import checks, labels, padding, rows
+
+MAX_TAGS = 4096
+
+# BILOU and BMES are other spellings of BIOES.
+_ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S"}
+_PREFIXED = re.compile(r"([BIMELSU])[-_](.+)", re.DOTALL)
+
+
+class TagSet:
+    """The tags of a task. In its matrices, index `size` stands for the edge of the sentence.
+
+    Args:
+        tags: How many tags there are, or their names.
+
+    Attributes:
+        size: The number of tags.
+        names: Their names, if given.
+        types: The types of span that the names spell. Empty for tags such as parts of speech.
+        type_ids: For each tag, its index in `types`, or -1 for a tag outside all spans.
+        joins: Whether tag `j` continues the span of tag `i` just before it.
+        allowed: Whether tag `j` may follow tag `i`.
+    """
+
+    def __init__(self, tags: int | Iterable[str]) -> None:
+        self.names = None if isinstance(tags, numbers.Integral) else _checked_names(tags)
+        self.size = len(self.names) if self.names else _validation.integer("tags", tags)
+        if self.size > MAX_TAGS:
+            raise _validation.bad_argument("tags", f"at most {MAX_TAGS} tags", tags)
+        parts = _parse(self.names) if self.names else [("O", None)] * self.size
+        self.types = sorted({kind for _, kind in parts if kind is not None})
+        self._ids = {part: index for index, part in enumerate(parts)}
+        self._parts = parts
+        parts = [*parts, ("O", None)]
+        self.type_ids = np.array([-1 if k is None else self.types.index(k) for _, k in parts])
+
+        roles = np.array([role for role, _ in parts])
+        same_type = self.type_ids[:, None] == self.type_ids
+        self.joins = same_type & np.isin(roles, ["B", "I"])[:, None] & np.isin(roles, ["I", "E"])
+        # A type without a B tag starts with I, and one without an E tag can end anywhere.
+        can_open = np.array([r in "OBS" or ("B", kind) not in self._ids for r, kind in parts])
+        can_close = np.array([r in "OES" or ("E", kind) not in self._ids for r, kind in parts])
+        self.allowed = self.joins | (can_close[:, None] & can_open)
+
+    @property
+    def config(self) -> int | list[str]:
+        """The argument that makes this tag set."""
+        return list(self.names) if self.names else self.size
+
+    def neighbours(self, ids: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The tag before each token and the tag after it, with `size` at the edges."""
+        row, position = padding.coordinates(ids.row_splits)
+        is_last = position + 1 == tf.gather(tf.cast(ids.row_lengths(), tf.int64), row)
+        edge = tf.constant([self.size], ids.dtype)
+        shifted = tf.concat([edge, ids.values, edge], axis=0)
+        return tf.where(position == 0, edge, shifted[:-2]), tf.where(is_last, edge, shifted[2:])
+
+    def edges(self, ids: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Whether each token is the first of a span, and whether it is the last.
+
+        As in conlleval, a tag that cannot continue the span before it starts a new one.
+        """
+        before, after = self.neighbours(ids)
+        inside = tf.gather(self.type_ids >= 0, ids.values)
+        joins = tf.constant(self.joins.ravel())
+        first = inside & ~tf.gather(joins, before * (self.size + 1) + ids.values)
+        return first, inside & ~tf.gather(joins, ids.values * (self.size + 1) + after)
+
+    def spans(self, ids: tf.RaggedTensor) -> "Spans":
+        """The spans of all rows, in order."""
+        firsts, lasts = (tf.where(edge)[:, 0] for edge in self.edges(ids))
+        return Spans(firsts, lasts, tf.gather(self.type_ids, tf.gather(ids.values, firsts)))
+
+    def respell(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
+        """The same spans in tags that the scheme allows: `O I-X` becomes `O B-X`."""
+        if not self.types:
+            return ids
+        # The roles to try for a token in the middle of its span, at its end, at its start, alone.
+        choices = ("I", "EI", "BI", "SBEI")
+        table = [
+            next((self._ids[r, kind] for r in roles if (r, kind) in self._ids), index)
+            for index, (_, kind) in enumerate(self._parts)
+            for roles in choices
+        ]
+        first, last = (tf.cast(edge, ids.dtype) for edge in self.edges(ids))
+        return ids.with_values(tf.gather(table, 4 * ids.values + 2 * first + last))
+
+    def read(self, tokens: labels.Tokens, values: tf.Tensor, name: str) -> tf.RaggedTensor:
+        """A tag id or name for each of `tokens`, as checked int32 ids in the innermost rows."""
+        if values.shape.rank == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+        if values.shape.rank != 1:
+            raise ValueError(
+                f"`{name}` must hold one tag id or name per token. "
+                f"Received: values of shape {values.shape[1:]} per token"
+            )
+        if values.dtype != tf.string:
+            ids = tf.cast(values, tf.int64)
+            known = (ids >= 0) & (ids < self.size) & (tf.cast(ids, values.dtype) == values)
+            problem = f"`{name}` has a tag id that is out of range [0, {self.size})"
+        elif self.names:
+            # The names come first, so they get the first ids. This needs no lookup table.
+            ids = tf.unique(tf.concat([tf.constant(self.names), values], axis=0)).idx[self.size :]
+            known = ids < self.size
+            listed = ", ".join(self.names[:20]) + ", ..." * (self.size > 20)
+            problem = f"`{name}` has an unknown tag (the tags are {listed})"
+        else:
+            raise ValueError(
+                f"`{name}` holds strings, so `tags` must be the list of their names. "
+                f"Received: tags={self.size}"
+            )
+        row = place = tf.argmax(tf.concat([~known, [True]], axis=0))
+        for splits in reversed(tokens.nested_row_splits):
+            row = tf.reduce_sum(tf.cast(tf.cast(splits[1:], tf.int64) <= row, tf.int64))
+        message = [f"{problem} in row", row, "of the batch:", values[place : place + 1]]
+        ids = checks.require(known, message, tf.cast(ids, tf.int32))
+        return rows.from_splits(ids, tokens.nested_row_splits[-1])
+
+
+class Spans(NamedTuple):
+    """For each span, its first and last token among all tokens, and its index in `types`."""
+
+    firsts: tf.Tensor
+    lasts: tf.Tensor
+    type_ids: tf.Tensor
+
+
+def _checked_names(tags: Any) -> list[str]:
+    expected = "a number, or a list of distinct names"
+    given = tags.numpy() if isinstance(tags, tf.Tensor) else tags
+    # The order of a set changes from one process to the next, and a dict may number its keys.
+    if isinstance(given, str | bytes | set | frozenset | dict) or not isinstance(given, Iterable):
+        raise _validation.bad_argument("tags", expected, tags)
+    names = [name.decode() if isinstance(name, bytes) else name for name in given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise _validation.bad_argument("tags", expected, tags)
+    name, count = collections.Counter(names).most_common(1)[0]
+    if count > 1:
+        raise _validation.bad_argument("tags", f'{expected}, but "{name}" is repeated', tags)
+    return [str(name) for name in names]
+
+
+def _parse(names: Sequence[str]) -> list[tuple[str, str | None]]:
+    """Each tag's role, one of "BIOES", and its type of span."""
+    if {*names} <= {*_ROLES, "O"} and {*names} & {"B", "I"}:
+        return [(_ROLES[name], "") if name != "O" else ("O", None) for name in names]
+    matches = [_PREFIXED.fullmatch(name) for name in names]
+    # A few names such as "PAD" may stand among span tags, and a few such as "S-1" among others.
+    if 2 * sum(map(bool, matches)) < len({*names} - {"O"}):
+        return [("O", None)] * len(names)
+    return [(_ROLES[match[1]], match[2]) if match else ("O", None) for match in matches]

@@ -1,0 +1,92 @@
+"""The loss of a `CRF` layer."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch._compat import training as _compat
+from kerasprefetch._ops import chain, labels
+from kerasprefetch.losses import reductions
+
+
+@keras.saving.register_keras_serializable(package="kerasprefetch.losses")
+class CRFLoss(keras.Loss):
+    """The negative log-likelihood of each row's tags under a `kp.layers.CRF`, per token.
+
+    The predictions must be the layer's output itself, as in `fit` or after `model(x)`. Like a
+    Keras mask, the layer's state travels with that tensor and is lost in any further operation.
+
+    Labels are tag ids or names: ragged, sparse, or dense and padded. Tags that BIO or BIOES forbids
+    are read as the spans that conlleval sees in them, so `O I-PER` trains as `O B-PER`.
+
+    A token's loss is that of its tag given the tag before it, and a row's losses add up to its
+    negative log-likelihood. `sample_weight` holds a weight for each row, or for each token.
+
+    Args:
+        reduction: As for any Keras loss, over the tokens of the batch.
+        name: The name in logs.
+        dtype: The dtype of the result.
+
+    >>> output = kp.layers.CRF(["NOUN", "VERB"])(tf.zeros([1, 3, 2]))
+    >>> round(float(kp.losses.CRFLoss()([["NOUN", "VERB", "NOUN"]], output)), 3)
+    0.693
+    """
+
+    def __init__(
+        self,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "crf_loss",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, reduction, dtype)
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        if self.reduction not in reductions.UNREDUCED:
+            parts = self.sum_and_count(y_true, y_pred, sample_weight)
+            return reductions.reduce(parts, self.reduction)
+        values, tokens = self._per_token(y_true, y_pred, sample_weight)
+        if tokens.weights is not None:
+            values *= tf.cast(tokens.weights, values.dtype)
+        splits = tokens.nested_row_splits
+        return tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
+
+    def sum_and_count(self, y_true: Any, y_pred: Any, sample_weight: Any) -> reductions.SumAndCount:
+        """The batch's total loss and its number of tokens, which add up over batches."""
+        values, tokens = self._per_token(y_true, y_pred, sample_weight)
+        return reductions.weighted(values, tokens.weights, None, self.reduction)
+
+    def _per_token(self, y_true: Any, y_pred: Any, weights: Any) -> tuple[tf.Tensor, labels.Tokens]:
+        found = chain.of(y_pred)
+        if found is None:
+            raise ValueError(
+                "`CRFLoss` needs the output of a `kp.layers.CRF` itself: make that the last layer. "
+                "A result of `predict` or of a `tf.function` does not carry the layer's state; use "
+                "`model.evaluate` or `CRF.log_likelihood`. Received: predictions of no CRF layer"
+            )
+        tokens = labels.align(y_true, y_pred, weights)
+        ids = found.tags.respell(found.tags.read(tokens, tokens.labels, "y_true"))
+        return tf.cast(-found.log_conditionals(ids), self.dtype), tokens
+
+
+def in_place_of(loss: keras.Loss, y_pred: Any) -> keras.Loss:
+    """A `CRFLoss` if `loss` is Keras's sparse cross-entropy of a CRF's output, otherwise `loss`.
+
+    With `ignore_class` some tags are unknown, so that loss stays, and trains the marginals.
+    """
+    sparse = _compat.wrapped_function(loss) is keras.losses.sparse_categorical_crossentropy
+    if not sparse or chain.of(y_pred) is None:
+        return loss
+    if loss.get_config().get("ignore_class") is not None:
+        return loss
+    return CRFLoss(loss.reduction, loss.name, loss.dtype)
+
+
+def ids_of(y_true: Any, y_pred: Any) -> Any:
+    """Tag names as ids if `y_pred` is a CRF's output, for stock metrics. Otherwise `y_true`."""
+    found = chain.of(y_pred)
+    if found is None or getattr(y_true, "dtype", None) != tf.string:
+        return y_true
+    tokens = labels.align(y_true, y_pred)
+    ids = found.tags.read(tokens, tokens.labels, "y_true").values
+    return tf.RaggedTensor.from_nested_row_splits(ids, tokens.nested_row_splits, validate=False)
