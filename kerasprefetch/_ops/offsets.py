@@ -48,8 +48,7 @@ def tokens(
     values = tf.strings.substr(joined, opens + 1, closes - opens - 1)
     splits = tf.searchsorted(opens, _bounds(marked, "BYTE"), out_type=tf.int64)
 
-    begins_point = (codes > ord(_CLOSE)) & (tf.bitwise.bitwise_and(codes, 0xC0) != 0x80)
-    points_so_far = tf.cumsum(tf.cast(begins_point, tf.int64))
+    points_so_far = tf.cumsum(tf.cast(_begins_point(codes) & (codes > ord(_CLOSE)), tf.int64))
     firsts, lasts = tf.gather(points_so_far, opens), tf.gather(points_so_far, closes) - 1
     text_splits, points = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8")
     if lowercase:
@@ -91,6 +90,22 @@ def fields(texts: tf.Tensor, separator: str, lowercase: bool, punctuation: str) 
     ends = starts + _lengths(middle, "UTF8_CHAR")
     found = text.fields(texts, separator, lowercase, punctuation)
     return Located(found, *(found.with_values(part[middle != ""]) for part in (starts, ends)))
+
+
+def cut(texts: tf.Tensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor) -> tf.RaggedTensor:
+    """`text[start:end]` for each text and each pair of offsets in its row."""
+    texts = text.valid_utf8(texts)
+    # Cutting by code points would copy and scan a text again for each of its pieces.
+    joined = tf.strings.reduce_join(texts) + " "
+    places = tf.where(_begins_point(tf.io.decode_raw(joined, tf.uint8)))[:, 0]
+    bases = tf.gather(_bounds(texts, "UTF8_CHAR"), rows.row_ids(starts.row_splits))
+    first, limit = (tf.gather(places, bases + part.values) for part in (starts, ends))
+    return starts.with_values(tf.strings.substr(joined, first, limit - first))
+
+
+def _begins_point(codes: tf.Tensor) -> tf.Tensor:
+    """Whether each byte of UTF-8 is the first of its code point."""
+    return tf.bitwise.bitwise_and(codes, 0xC0) != 0x80
 
 
 def _lengths(texts: tf.Tensor, unit: str) -> tf.Tensor:

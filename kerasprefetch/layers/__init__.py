@@ -4,9 +4,9 @@ from kerasprefetch.layers.attention import AttentionPooling
 from kerasprefetch.layers.base import RaggedLayer
 from kerasprefetch.layers.concat import RaggedConcat
 from kerasprefetch.layers.convert import ToDense, ToRagged, ToSparse, Truncate
+from kerasprefetch.layers.crf import CRF
 from kerasprefetch.layers.cross import RaggedCross
 from kerasprefetch.layers.dynamic_embedding import DynamicEmbedding
-from kerasprefetch.layers.crf import CRF
 from kerasprefetch.layers.embedding import EmbeddingBag, RaggedEmbedding
 from kerasprefetch.layers.hashing import NGramHashing, RaggedHashing
 from kerasprefetch.layers.ngrams import Bigrams, CharNGrams, NGrams

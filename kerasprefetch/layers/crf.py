@@ -48,6 +48,7 @@ class CRF(base.RaggedLayer):
     [[1, 2], []]
     """
 
+    stageable = False  # Even when frozen: the loss needs the output in the same graph.
     arguments = ("tags", "version")
 
     def __init__(self, tags: int | Sequence[str], *, version: int = 1, **kwargs: Any) -> None:

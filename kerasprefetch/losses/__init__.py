@@ -1,7 +1,7 @@
 """Losses for ragged labels and predictions."""
 
-from kerasprefetch.losses.per_row import PerRow
 from kerasprefetch.losses.crf import CRFLoss
+from kerasprefetch.losses.per_row import PerRow
 from kerasprefetch.losses.per_token import (
     BinaryCrossentropy,
     MeanSquaredError,
@@ -11,10 +11,9 @@ from kerasprefetch.losses.per_token import (
 
 __all__ = [
     "BinaryCrossentropy",
-    "MeanSquaredError",
-    "PerRow",
     "CRFLoss",
     "MeanSquaredError",
+    "PerRow",
     "PerToken",
     "SparseCategoricalCrossentropy",
 ]

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels
-from kerasprefetch.losses import reductions, stock
+from kerasprefetch.losses import crf, reductions, stock
 from kerasprefetch.losses.wrapper import Wrapper
 
 
@@ -35,6 +35,8 @@ class PerToken(Wrapper):
     """
 
     def sum_and_count(self, y_true: Any, y_pred: Any, sample_weight: Any) -> reductions.SumAndCount:
+        if isinstance(loss := crf.in_place_of(self.loss, y_pred), crf.CRFLoss):
+            return loss.sum_and_count(y_true, y_pred, sample_weight)
         mask, real = _compat.get_mask(y_pred), None
         variable = labels.is_variable(y_true, y_pred, sample_weight)
         if variable or (mask is not None and mask.shape.rank > 1):
@@ -48,6 +50,8 @@ class PerToken(Wrapper):
         return reductions.sum_and_count(self.loss, y_true, y_pred, sample_weight, real)
 
     def _unreduced(self, y_true: Any, y_pred: Any, weights: Any) -> Any:
+        if isinstance(loss := crf.in_place_of(self.loss, y_pred), crf.CRFLoss):
+            return loss(y_true, y_pred, weights)
         if not labels.is_variable(y_true, y_pred):
             return self.loss(y_true, y_pred, weights)
         stock.refuse_per_token(self.loss, labels.as_rows(y_true), y_pred)

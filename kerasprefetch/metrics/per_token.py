@@ -9,7 +9,7 @@ import tensorflow as tf
 from kerasprefetch import _validation
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels
-from kerasprefetch.losses import stock
+from kerasprefetch.losses import crf, stock
 from kerasprefetch.metrics.wrapper import Wrapper
 
 
@@ -39,6 +39,7 @@ class PerToken(Wrapper):
         self.metric.update_state(y_true, y_pred, sample_weight=sample_weight)
 
     def _tokens(self, y_true: Any, y_pred: Any, weights: Any) -> tuple[Any, Any, Any]:
+        y_true = crf.ids_of(y_true, y_pred)
         mask, variable = _compat.get_mask(y_pred), labels.is_variable(y_true, y_pred, weights)
         if not labels.is_variable(y_pred):
             y_pred = tf.convert_to_tensor(y_pred)

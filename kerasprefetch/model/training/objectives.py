@@ -11,7 +11,7 @@ from kerasprefetch import losses, metrics
 from kerasprefetch._compat import containers
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels, replicas
-from kerasprefetch.losses import reductions, stock
+from kerasprefetch.losses import crf, reductions, stock
 from kerasprefetch.model.distribute import eager
 from kerasprefetch.model.training.loss_tracker import LossTracker, Ratio
 
@@ -77,9 +77,10 @@ class _Term:
         self._loss = loss
 
     def __call__(self, y_true: Any, y_pred: Any, weights: Any = None) -> Any:
-        loss = self._loss
-        inner = getattr(loss, "loss", loss)
-        if getattr(y_true, "dtype", None) == tf.string and stock.name_of(inner):
+        loss = crf.in_place_of(self._loss, y_pred)
+        is_stock = stock.name_of(getattr(loss, "loss", loss))
+        y_true = crf.ids_of(y_true, y_pred) if is_stock else y_true
+        if getattr(y_true, "dtype", None) == tf.string and is_stock:
             raise ValueError(
                 "Labels must be numbers. Give the model `class_names`, or map the names with "
                 "`keras.layers.StringLookup(vocabulary=names, num_oov_indices=0)`. Received: "
@@ -110,6 +111,8 @@ def _dense_if_multi_hot(y_true: Any, y_pred: Any) -> Any:
 
 def _update(group: list[keras.Metric], y_true: Any, y_pred: Any, weights: Any = None) -> None:
     """Updates the metrics of one output."""
+    if any(stock.name_of(getattr(metric, "metric", metric)) for metric in group):
+        y_true = crf.ids_of(y_true, y_pred)
     whole = (_dense_if_multi_hot(y_true, y_pred), y_pred, weights)
     tokens = functools.cache(lambda: labels.align(*whole, _compat.get_mask(y_pred))[:3])
     for metric in group:

@@ -1,0 +1,67 @@
+"""A learning rate that falls to zero over one call of `fit`, however long that is."""
+
+import inspect
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch import optimizers
+from kerasprefetch.model import Model
+
+_register = keras.saving.register_keras_serializable(package="kerasprefetch.models")
+
+
+@_register
+class AnnealedAdam(optimizers.LazyAdam):
+    """`LazyAdam` whose learning rate is multiplied by `remaining`.
+
+    `learning_rate` itself stays as the user or a callback has set it.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.remaining = self.add_variable(
+            (), "ones", "float32", aggregation="only_first_replica", name="remaining"
+        )
+
+    def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
+        super().update_step(gradient, variable, self.remaining * learning_rate)
+
+
+@_register
+class AnnealedModel(Model):
+    """A `kp.Model` whose `fit` tells an `AnnealedAdam` how much of the training remains."""
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:  # type: ignore[override]
+        optimizer = getattr(self, "optimizer", None)
+        optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+        if not isinstance(optimizer, AnnealedAdam):
+            return super().fit(*args, **kwargs)
+        call = inspect.signature(super().fit).bind(*args, **kwargs)
+        given = call.arguments.get("callbacks")
+        if isinstance(given, keras.callbacks.CallbackList):
+            given = given.callbacks
+        call.arguments["callbacks"] = [_Anneal(optimizer), *keras.tree.flatten(given or [])]
+        try:
+            return super().fit(*call.args, **call.kwargs)
+        finally:
+            optimizer.remaining.assign(1.0)
+
+
+class _Anneal(keras.callbacks.Callback):
+    def __init__(self, optimizer: AnnealedAdam) -> None:
+        super().__init__()
+        self._optimizer = optimizer
+        self._epoch = self._longest_epoch = 0
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+        # If the data does not tell its size, the first epoch finds it out at a constant rate.
+        self._steps = self.params["steps"] or self._longest_epoch or math.inf
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._longest_epoch = max(self._longest_epoch, batch + 1)
+        done = self._epoch + batch / max(self._steps, batch + 1)
+        self._optimizer.remaining.assign(1 - done / self.params["epochs"])

@@ -1,0 +1,117 @@
+"""The layers that only the ready-made tagger uses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from kerasprefetch import layers
+from kerasprefetch._ops import chain, hashing, offsets, padding, rows, text
+from kerasprefetch.layers import base
+
+VERSION = 1
+
+register = keras.saving.register_keras_serializable(package="kerasprefetch.models")
+
+# "McCoy-42" has the shape "XxXx-dd".
+_SHAPE_RULES = (
+    (r"[\p{Ll}\p{Lm}\p{Lo}\pM]+", "x"),
+    (r"[\p{Lu}\p{Lt}]", "X"),
+    (r"XX+", "XX"),
+    (r"\pN", "d"),
+)
+
+
+@register
+class WordFeatures(base.Preprocessing):
+    """Gives each word in lower case, and `[batch, (words), features]` ids for each of its groups.
+
+    Args:
+        num_bins: The number of ids of each group: `word`, `affixes`, `shape` and `window`.
+        version: The version of these features and of the tagger's weights.
+    """
+
+    stageable = True
+    arguments = ("num_bins", "version")
+
+    def __init__(self, num_bins: dict[str, int], version: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_bins = dict(num_bins)
+        self.version = base.format_version("version", version, VERSION)
+
+    def call(self, words: tf.RaggedTensor) -> dict[str, tf.RaggedTensor]:
+        lower = text.normalize(words.values, lowercase=True)
+        length = tf.strings.length(lower, "UTF8_CHAR")
+        shape = text.normalize(words.values, lowercase=False)
+        for pattern, replacement in _SHAPE_RULES:
+            shape = tf.strings.regex_replace(shape, pattern, replacement)
+        shape = _cut(shape, 0, 8)
+        prefixes = [_cut(lower, 0, size) for size in (1, 2, 3)]
+        suffixes = [_cut(lower, tf.maximum(length - size, 0), length) for size in (1, 2, 3, 4)]
+
+        row, position = padding.coordinates(words.row_splits)
+        row_length = tf.gather(tf.cast(words.row_lengths(), tf.int64), row)
+
+        def near(values: tf.Tensor, step: int) -> tf.Tensor:
+            inside = (position + step >= 0) & (position + step < row_length)
+            return tf.where(inside, tf.roll(values, -step, axis=0), "")
+
+        window = [near(lower, step) for step in (-2, -1, 1, 2)]
+        joined = [[window[1], lower], [lower, window[2]], [near(shape, -1), shape, near(shape, 1)]]
+        window += [tf.strings.join(parts, "\t") for parts in joined]
+        groups = {
+            "word": [lower],
+            "affixes": prefixes + suffixes,
+            "shape": [shape, _cut(shape, 0, 2), tf.strings.as_string(tf.minimum(length, 12))],
+            "window": [lower, *window, suffixes[2]],
+        }
+        results = {name: self._ids(name, group) for name, group in groups.items()}
+        return {name: words.with_values(x) for name, x in (results | {"lower": lower}).items()}
+
+    def _ids(self, name: str, features: Sequence[tf.Tensor]) -> tf.Tensor:
+        ids = [hashing.bucket(x, self.num_bins[name], (0, i)) for i, x in enumerate(features)]
+        return tf.stack(ids, axis=1)
+
+
+def _cut(words: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.Tensor:
+    return tf.strings.substr(words, start, size, unit="UTF8_CHAR")
+
+
+@register
+class AppendToTokens(layers.RaggedLayer):
+    """Appends the one vector of each row to the vector of each of its tokens."""
+
+    def call(self, tokens: tf.RaggedTensor, vectors: tf.Tensor) -> tf.RaggedTensor:
+        repeated = tf.gather(vectors, rows.row_ids(tokens.row_splits))
+        return tokens.with_values(tf.concat([tokens.values, repeated], axis=1))
+
+
+@register
+class Entities(layers.RaggedLayer):
+    """Turns a CRF's output, the texts and their tokens' offsets into each text's entities."""
+
+    stageable = False
+
+    def compute_output_spec(self, *_: Any, **__: Any) -> dict[str, keras.KerasTensor]:
+        dtypes = {"type": "string", "text": "string", "start": "int64", "end": "int64"}
+        dtypes["confidence"] = "float32"
+        return {name: base.symbolic((None, None), dtype) for name, dtype in dtypes.items()}
+
+    def call(
+        self, scores: tf.RaggedTensor, texts: tf.Tensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor
+    ) -> dict[str, tf.RaggedTensor]:
+        found = chain.of(scores)
+        if found is None:
+            raise ValueError("Entities need the output of a `kp.layers.CRF` itself.")
+        spans = found.tags.spans(found.path)
+        splits = tf.searchsorted(spans.firsts, starts.row_splits, out_type=tf.int64)
+        start = rows.from_splits(tf.gather(starts.values, spans.firsts), splits)
+        end = start.with_values(tf.gather(ends.values, spans.lasts))
+        return {
+            "type": start.with_values(tf.gather(found.tags.types, spans.type_ids)),
+            "text": offsets.cut(texts, start, end),
+            "start": start,
+            "end": end,
+            "confidence": start.with_values(tf.cast(found.span_probabilities(spans), tf.float32)),
+        }
