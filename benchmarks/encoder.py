@@ -16,19 +16,18 @@ from benchmarks import datasets
 BINS, MAX_LENGTH, BATCH = 4096, 128, 64
 
 
-def block(x: keras.KerasTensor, dropout: float) -> keras.KerasTensor:
+def block(x: keras.KerasTensor, dropout: float, **mask: keras.KerasTensor) -> keras.KerasTensor:
     width = x.shape[-1]
-    attended = layers.MultiHeadAttention(4, width // 4, dropout=dropout)(x, x)
+    attended = layers.MultiHeadAttention(4, width // 4, dropout=dropout)(x, x, **mask)
     y = layers.LayerNormalization()(layers.Add()([x, layers.Dropout(dropout)(attended)]))
     hidden = layers.Dense(width)(layers.Dense(4 * width, "relu")(y))
     return layers.LayerNormalization()(layers.Add()([y, layers.Dropout(dropout)(hidden)]))
 
 
 class Positions(layers.Layer):
-    """Adds learnt positions to a padded batch, and keeps its mask."""
+    """Adds learnt positions to a padded batch."""
 
     def build(self, shape: tuple[int, ...]) -> None:
-        self.supports_masking = True
         self.positions = self.add_weight(shape=(MAX_LENGTH, shape[-1]), initializer="uniform")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -46,10 +45,12 @@ def ragged_model(width: int, dropout: float) -> keras.Model:
 
 def padded_model(width: int, dropout: float) -> keras.Model:
     ids = keras.Input((None,), dtype="int64")
-    x = Positions()(layers.Embedding(BINS + 1, width, mask_zero=True)(ids))
+    # The mask is passed by hand, since an implicit one is lost at the first residual connection.
+    mask = keras.ops.not_equal(ids, 0)
+    x = Positions()(layers.Embedding(BINS + 1, width)(ids))
     for _ in range(2):
-        x = block(x, dropout)  # A nested model would lose the mask.
-    return keras.Model(ids, layers.Dense(77)(layers.GlobalAveragePooling1D()(x)))
+        x = block(x, dropout, attention_mask=mask[:, None])
+    return keras.Model(ids, layers.Dense(77)(layers.GlobalAveragePooling1D()(x, mask=mask)))
 
 
 def batches(split: datasets.Split, *, bucketed: bool, steps: int) -> tf.data.Dataset:
@@ -84,14 +85,16 @@ def main() -> None:
         model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 
     for bucketed in (False, True):
-        ragged = cached(batches(split, bucketed=bucketed, steps=args.steps))
+        ragged = cached(batches(split, bucketed=bucketed, steps=args.steps * args.runs))
         padded = cached(ragged.map(lambda ids, labels: (ids.to_tensor(), labels)))
         sides = {"Padded(block)": (ours, ragged), "padded Keras": (peer, padded)}
         times: dict[str, list[float]] = {name: [] for name in sides}
         for model, data in sides.values():
             model.fit(data.take(5), shuffle=False, verbose=0)  # Traces the step.
-        for _ in range(args.runs):
-            for name, (model, data) in sides.items():
+        for run in range(args.runs):
+            for name, (model, all_steps) in sides.items():
+                # Each run has new batches, since the CPU kernels keep a cache for each shape.
+                data = all_steps.skip(run * args.steps).take(args.steps)
                 start = time.perf_counter()
                 model.fit(data, shuffle=False, verbose=0)
                 times[name].append(1000 * (time.perf_counter() - start) / len(data))

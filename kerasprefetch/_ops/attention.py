@@ -1,4 +1,4 @@
-"""Dot-product attention over ragged rows, `[rows, (tokens), heads, width]`."""
+"""Dot-product attention over ragged rows, with its masks and scores."""
 
 import tensorflow as tf
 
@@ -8,23 +8,45 @@ from kerasprefetch._ops import checks, padding, rows
 _MASKED, _PADDING = -1e30, -1e35
 
 
+class Layout:
+    """Moves the tokens of `x` between `[tokens, heads, width]` and `[rows, heads, longest, width]`.
+
+    Placing each head directly saves a transpose.
+    """
+
+    def __init__(self, x: tf.RaggedTensor, heads: int) -> None:
+        self._sizes = size, _, length = padding.batch_size(x), heads, padding.longest(x, 1)
+        row, position = padding.coordinates(x.row_splits)
+        starts = tf.range(heads, dtype=tf.int64) * length
+        self._cells = (row * (heads * length) + position)[:, None] + starts
+        self._count = size * heads * length
+
+    def pad(self, values: tf.Tensor) -> tf.Tensor:
+        width = values.shape[-1]
+        flat = tf.scatter_nd(self._cells[..., None], values, [self._count, width])
+        return tf.reshape(flat, [*self._sizes, width])
+
+    def unpad(self, padded: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(padded, [-1, padded.shape[-1]]), self._cells)
+
+
 def weights(
-    query: tf.RaggedTensor,
-    key: tf.RaggedTensor,
+    query: tf.Tensor,
+    key: tf.Tensor,
+    real: tf.Tensor,
     allowed: tf.Tensor | None,
     *,
     causal: bool,
     zero_if_masked: bool,
 ) -> tf.Tensor:
-    """The softmax of the scaled products, padded to `[rows, heads, queries, keys]`.
+    """The softmax of the scaled products of padded heads, `[rows, heads, queries, keys]`.
 
-    A query that `allowed` keeps from every key gets zeros with `zero_if_masked`, and otherwise
-    equal weights on the real keys.
+    `real` marks the keys that are not padding. A query that `allowed` keeps from every key gets
+    zeros with `zero_if_masked`, and otherwise equal weights on the real keys.
     """
-    scaled = query.with_values(query.values * query.shape[-1] ** -0.5)
-    logits = tf.matmul(_pad_heads(scaled), _pad_heads(key), transpose_b=True)
+    logits = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
     logits = tf.cast(logits, tf.float64 if logits.dtype == tf.float64 else tf.float32)
-    real = padding.mask(key)[:, None, None, :]
+    real = real[:, None, None, :]
     if causal:
         sizes = tf.shape(logits)
         earlier = tf.range(sizes[3]) <= tf.range(sizes[2])[:, None]
@@ -38,26 +60,6 @@ def weights(
     if allowed is not None and zero_if_masked:
         result *= tf.cast(allowed, result.dtype)
     return tf.cast(result, query.dtype)
-
-
-def mix(weights: tf.Tensor, query: tf.RaggedTensor, value: tf.RaggedTensor) -> tf.RaggedTensor:
-    """The weighted sum of the values, for each token of `query` and each head."""
-    mixed = tf.matmul(weights, _pad_heads(value))
-    return query.with_values(tf.gather(tf.reshape(mixed, [-1, value.shape[-1]]), _cells(query)))
-
-
-def _cells(x: tf.RaggedTensor) -> tf.Tensor:
-    """Where each token's heads go in a flattened `[rows, heads, longest row]`."""
-    heads, length = x.shape[2], padding.longest(x, 1)
-    row, position = padding.coordinates(x.row_splits)
-    return (row * (heads * length) + position)[:, None] + tf.range(heads, dtype=tf.int64) * length
-
-
-def _pad_heads(x: tf.RaggedTensor) -> tf.Tensor:
-    """`[rows, heads, longest row, width]`. Placing each head directly saves a transpose."""
-    size, length, (heads, width) = padding.batch_size(x), padding.longest(x, 1), x.shape[2:]
-    flat = tf.scatter_nd(_cells(x)[..., None], x.values, [size * heads * length, width])
-    return tf.reshape(flat, [size, heads, length, width])
 
 
 def fit_mask(

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._ops import alignment, rows, segments
+from kerasprefetch._ops import alignment, linear, rows, segments
 from kerasprefetch.layers import base, calling
 
 
@@ -84,7 +84,7 @@ class AttentionPooling(base.WithSecondInput):
         vectors, kernel, bias, learnt = (
             tf.cast(part, dtype) for part in (inner.values, self.kernel, self.bias, self.query)
         )
-        keys = tf.tanh(vectors @ kernel + bias)
+        keys = tf.tanh(linear.affine(vectors, kernel, bias))
         scores = keys @ learnt
         if query is not None:
             self._check_query(query, x.ragged_rank)

@@ -114,6 +114,9 @@ class MapValues(Wrapper):
         count = len(keras.tree.flatten(given))
         inputs, remaining = keras.tree.pack_sequence_as(given, tokens[:count]), iter(tokens[count:])
         options = {name: next(remaining) if _has_rows(x) else x for name, x in options.items()}
+        if type(self.layer) is keras.layers.Dense and _is_plain_matrix(inputs, self.layer):
+            # The extra axis avoids a slow fused kernel, as in `linear.affine`.
+            return tf.squeeze(self.layer(tf.expand_dims(inputs, 0), **options), 0)
         return self.layer(list(inputs) if isinstance(inputs, tuple) else inputs, **options)
 
     def _in_rows(self, result: rows.AnyTensor, like: tf.RaggedTensor) -> rows.Rows:
@@ -125,6 +128,12 @@ class MapValues(Wrapper):
         matches = tf.reduce_sum(count) == expected
         flat = checks.require(matches, [message, expected, count], flat)
         return rows.unpad(rows.with_flat_values(like, rows.with_flat_values(result, flat)))
+
+
+def _is_plain_matrix(tokens: Any, dense: keras.layers.Dense) -> bool:
+    """Whether `dense` gives the same for these tokens as one row: it divides no penalty by them."""
+    is_matrix = isinstance(tokens, tf.Tensor) and tokens.shape.rank == 2
+    return is_matrix and dense.built and not dense.activity_regularizer
 
 
 def _has_rows(x: Any) -> bool:

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from kerasprefetch._ops import attention, checks, padding
+from kerasprefetch._ops import attention, checks, linear, padding
 from kerasprefetch.layers.row_by_row import kinds, opaque
 from kerasprefetch.layers.row_by_row.calls import MULTI_HEAD, SINGLE_HEAD, Call, PairMask
 
@@ -90,17 +90,13 @@ def _project_tokens(
     training: Any,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Projects the real tokens alone, which is most of the work, and pads only for the scores."""
-    query, key, value = (
-        run_part(Call(part, (x,)))
-        for part, x in zip(
-            (layer.query_dense, layer.key_dense, layer.value_dense),
-            (query, key, value),
-            strict=True,
-        )
-    )
+    queries = keys = attention.Layout(query, layer.num_heads)
+    if query.row_splits is not value.row_splits:
+        keys = attention.Layout(value, layer.num_heads)
     weights = scores = attention.weights(
-        query,
-        key,
+        queries.pad(_project(layer.query_dense, query, run_part)),
+        keys.pad(_project(layer.key_dense, key, run_part)),
+        padding.mask(value),
         allowed,
         causal=options.get("use_causal_mask", False),
         # Keras differs between its two code paths on a query that may attend to nothing.
@@ -109,8 +105,22 @@ def _project_tokens(
     if layer.dropout:
         (dropout,) = (part for part in kinds.parts_of(layer) if isinstance(part, layers.Dropout))
         weights = dropout(scores, training=training)
-    mixed = attention.mix(weights, query, value)
-    return run_part(Call(layer.output_dense, (mixed,))).values, scores
+    mixed = queries.unpad(weights @ keys.pad(_project(layer.value_dense, value, run_part)))
+    return _project(layer.output_dense, query.with_values(mixed), run_part), scores
+
+
+def _project(
+    dense: layers.EinsumDense, x: tf.RaggedTensor, run_part: Callable[[Call], Any]
+) -> tf.Tensor:
+    """The flat values of `dense(x)`. On a CPU, `MatMul` is faster than the layer's `Einsum`."""
+    if dense.activity_regularizer or dense.quantization_mode:
+        return run_part(Call(dense, (x,))).values
+    kernel, values = (tf.cast(part, dense.compute_dtype) for part in (dense.kernel, x.values))
+    inputs, outputs = kernel.shape[: values.shape.rank - 1], kernel.shape[values.shape.rank - 1 :]
+    width = inputs.num_elements()
+    bias = None if dense.bias is None else tf.reshape(tf.cast(dense.bias, kernel.dtype), [-1])
+    result = linear.affine(tf.reshape(values, [-1, width]), tf.reshape(kernel, [width, -1]), bias)
+    return tf.reshape(result, [-1, *outputs])
 
 
 def _pad_inputs(
