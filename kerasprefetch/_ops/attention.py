@@ -63,9 +63,11 @@ def weights(
 
 
 def fit_mask(
-    mask: tf.Tensor, query: tf.RaggedTensor, key: tf.RaggedTensor, owner: str
+    mask: rows.Rows, query: tf.RaggedTensor, key: tf.RaggedTensor, owner: str
 ) -> tf.Tensor:
     """A mask of `[rows, ..., queries, keys]`, cut to the padded rows. Axes of size 1 broadcast."""
+    if isinstance(mask, tf.RaggedTensor):
+        mask = _dense_mask(mask, query, key, owner)
     shape = tf.shape(mask, tf.int64)
     given = tf.stack([shape[0], shape[-2], shape[-1]])
     needed = tf.stack([query.nrows(tf.int64), padding.longest(query), padding.longest(key)])
@@ -78,12 +80,10 @@ def fit_mask(
     return tf.ensure_shape(padded, [None] * mask.shape.rank)
 
 
-def dense_mask(
+def _dense_mask(
     mask: tf.RaggedTensor, query: tf.RaggedTensor, key: tf.RaggedTensor, owner: str
 ) -> tf.Tensor:
-    """A ragged mask of `[rows, (queries), (keys)]` or `[rows, (keys)]`, checked and padded."""
-    if mask.shape.rank == 2:
-        mask = mask[:, None]
+    """A ragged mask of `[rows, (queries), (keys)]` or `[rows, 1, (keys)]`, checked and padded."""
     mask = rows.make_ragged(mask, mask.shape.rank - 1)
     *outer, innermost = mask.nested_row_splits
     row = tf.range(mask.nrows(tf.int64))

@@ -6,10 +6,9 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._ops import alignment, attention, checks, padding, rows
+from kerasprefetch._ops import alignment, checks, padding, rows
 from kerasprefetch.layers import base, calling, convert, wrappers
-from kerasprefetch.layers.row_by_row import calls, graphs, kinds
-from kerasprefetch.layers.row_by_row.attention import gives_scores
+from kerasprefetch.layers.row_by_row import attention, calls, graphs, kinds
 from kerasprefetch.layers.row_by_row.runner import Runner
 
 
@@ -89,6 +88,8 @@ class Padded(wrappers.Wrapper):
             keras.KerasTensor((None, *shape[calling.ragged_depth(shape) :]), part.dtype)
             for shape, (part, _) in zip(shapes, pairs, strict=True)
         ]
+        for place in graphs.mask_inputs(self.layer):
+            sequences[place] = self.layer.inputs[place]
         depth = calling.ragged_depth(shapes[0])
 
         def innermost(given: Any) -> keras.KerasTensor:
@@ -125,12 +126,16 @@ class Padded(wrappers.Wrapper):
         **kwargs: Any,
     ) -> Any:
         pairs = self._inputs(x, value, key, x_mask if mask is None else mask, value_mask, key_mask)
-        first = convert.as_rows(*pairs[0])
-        sequences = [self._sequences(first, first)]
-        for pair in pairs[1:]:
-            is_first = pair[0] is pairs[0][0] and pair[1] is pairs[0][1]
-            other = sequences[0] if is_first else self._sequences(convert.as_rows(*pair), first)
-            sequences.append(other)
+        first, mask_places = convert.as_rows(*pairs[0]), graphs.mask_inputs(self.layer)
+        real = [pair for place, pair in enumerate(pairs) if place not in mask_places]
+        sequences: list[Any] = [self._sequences(first, first)]
+        for place, (part, part_mask) in enumerate(pairs[1:], 1):
+            if place in mask_places:
+                sequences.append(self._pair_mask(part, real))
+            elif part is pairs[0][0] and part_mask is pairs[0][1]:
+                sequences.append(sequences[0])
+            else:
+                sequences.append(self._sequences(convert.as_rows(part, part_mask), first))
 
         def as_argument(given: Any) -> Any:
             given = calling.to_ragged(given)
@@ -143,7 +148,7 @@ class Padded(wrappers.Wrapper):
         kwargs |= {"return_attention_scores": return_attention_scores}
         options = keras.tree.map_structure(as_argument, self._options(kwargs, initial_state))
         if attention_mask is not None:
-            options["attention_mask"] = self._pair_mask(attention_mask, pairs, first, sequences)
+            options["attention_mask"] = self._pair_mask(attention_mask, real)
         call = self._call(x, sequences, options)
         if not self.layer.built:
             self._result_specs(call.symbolic())
@@ -182,7 +187,7 @@ class Padded(wrappers.Wrapper):
 
     def _result_specs(self, call: calls.Call) -> Any:
         """The results of a symbolic call, which builds the inner layer."""
-        if gives_scores(call) or graphs.can_walk(self.layer):
+        if attention.gives_scores(call) or graphs.can_walk(self.layer):
             return call()
         return calls.check_results(call(), self.layer, self.title)
 
@@ -204,27 +209,13 @@ class Padded(wrappers.Wrapper):
         what = f"{self.title}: the padded batch"
         return padding.within_limit(inner, sizes, self.max_padded_size, what)
 
-    def _pair_mask(
-        self,
-        mask: rows.Rows,
-        pairs: list[tuple[Any, Any]],
-        first: tf.RaggedTensor,
-        sequences: list[tf.RaggedTensor],
-    ) -> calls.PairMask:
+    def _pair_mask(self, mask: rows.Rows, inputs: list[tuple[Any, Any]]) -> calls.PairMask:
         self.check(mask, "an `attention_mask`", ["bool", "int", "float"], min_rank=2)
-        if first.ragged_rank > 1 or mask.shape.rank > 4 or type(self.layer) in calls.SINGLE_HEAD:
+        depth = calling.ragged_depth(convert.rows_shape(*inputs[0]))
+        if depth > 1 or mask.shape.rank > 4 or type(self.layer) in calls.SINGLE_HEAD:
             raise ValueError(
                 f"{self.title} takes an `attention_mask` of [batch, queries, keys], for multi-head "
                 f"attention on input with one ragged axis. Received: a {type(self.layer).__name__}"
-                f", input of shape {first.shape}, attention_mask of shape {mask.shape}"
+                f", input of shape {inputs[0][0].shape}, attention_mask of shape {mask.shape}"
             )
-        mask, keys = tf.cast(mask, tf.bool), min(1, len(pairs) - 1)
-        if isinstance(mask, tf.RaggedTensor):
-            return calls.PairMask(
-                attention.dense_mask(mask, sequences[0], sequences[keys], self.title)
-            )
-        mask = mask[None] if mask.shape.rank == 2 else mask
-        for axis, (x, keras_mask) in ((-2, pairs[0]), (-1, pairs[keys])):
-            if isinstance(x, tf.Tensor) and keras_mask is not None:
-                mask = attention.close_gaps(mask, keras_mask, axis)
-        return calls.PairMask(mask)
+        return attention.pair_mask(mask, inputs[0], inputs[:2][-1])

@@ -72,6 +72,14 @@ def test_a_subclass_takes_an_attention_mask_when_it_is_masked():
         Padded(layer.layer)(QUERY, VALUE, attention_mask=ALLOWED)
 
 
+def test_a_block_takes_its_attention_mask_as_an_input():
+    stock = built(layers.MultiHeadAttention(2, 3)).layer
+    inputs = [*(keras.Input((None, WIDTH)) for _ in "qv"), keras.Input((None, None), dtype="bool")]
+    block = keras.Model(inputs, stock(*inputs[:2], attention_mask=inputs[2]))
+    result = keras.Model(inputs, Padded(block)(inputs))([QUERY, VALUE, tf.constant(ALLOWED)])
+    assert_outputs(result, alone(stock, ALLOWED))
+
+
 def test_a_mask_that_does_not_fit_is_refused():
     layer = built(layers.MultiHeadAttention(2, 3))
     for mask in (ALLOWED[:, :2], ALLOWED[:3], tf.RaggedTensor.from_tensor(ALLOWED, ragged_rank=2)):

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from kerasprefetch._ops import attention, checks, linear, padding
+from kerasprefetch._ops import attention, checks, linear, padding, rows
 from kerasprefetch.layers.row_by_row import kinds, opaque
 from kerasprefetch.layers.row_by_row.calls import MULTI_HEAD, SINGLE_HEAD, Call, PairMask
 
@@ -19,6 +19,18 @@ _OPTIONS = ("attention_mask", "use_causal_mask", "return_attention_scores")
 def gives_scores(call: Call) -> bool:
     is_attention = type(call.layer) in MULTI_HEAD + SINGLE_HEAD
     return is_attention and bool(call.named.get("return_attention_scores"))
+
+
+def pair_mask(mask: rows.Rows, query: tuple[Any, Any], key: tuple[Any, Any]) -> PairMask:
+    """An `attention_mask` for the real tokens of two inputs, each given with its Keras mask."""
+    mask = tf.cast(mask, tf.bool)
+    if isinstance(mask, tf.RaggedTensor):
+        return PairMask(mask[:, None] if mask.shape.rank == 2 else mask)
+    mask = mask[None] if mask.shape.rank == 2 else mask
+    for axis, (x, keras_mask) in ((-2, query), (-1, key)):
+        if isinstance(x, tf.Tensor) and keras_mask is not None:
+            mask = attention.close_gaps(mask, keras_mask, axis)
+    return PairMask(mask)
 
 
 def can_run(call: Call) -> bool:

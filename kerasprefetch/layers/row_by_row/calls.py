@@ -23,9 +23,9 @@ class PerRow:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PairMask:
-    """A padded boolean `attention_mask`, `[batch, queries, keys]` or with an axis of heads."""
+    """A boolean `attention_mask`, `[batch, queries, keys]` or with an axis of heads."""
 
-    tensor: tf.Tensor
+    tensor: tf.Tensor | tf.RaggedTensor
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ from kerasprefetch._compat.layers import model_overrides_training
 from kerasprefetch._compat.training import get_mask, graph_of, nodes_of
 from kerasprefetch._ops import checks
 from kerasprefetch.layers.row_by_row import attention, kinds
-from kerasprefetch.layers.row_by_row.calls import Call, PerRow, as_argument
+from kerasprefetch.layers.row_by_row.calls import MULTI_HEAD, Call, PairMask, PerRow, as_argument
 
 
 def can_walk(model: keras.Operation) -> bool:
@@ -19,7 +19,8 @@ def can_walk(model: keras.Operation) -> bool:
         return False
     nodes = nodes_of(model)
     scores = {id(node.outputs[-1]) for node in nodes if attention.gives_scores(_declared(node))}
-    tensors = [x for node in nodes for x in node.input_tensors]
+    masks = {id(model.inputs[place]) for place in _mask_inputs(model)}
+    tensors = [x for node in nodes for x in node.input_tensors if id(x) not in masks]
     tensors += [y for y in model.outputs if id(y) not in scores]
     for x in tensors:
         if x.shape[:1] != (None,) or None in x.shape[2:] or x.sparse or get_mask(x) is not None:
@@ -33,11 +34,24 @@ def can_walk(model: keras.Operation) -> bool:
     return any(map(_has_time, model.inputs))
 
 
+def mask_inputs(layer: keras.Layer) -> list[int]:
+    """Which inputs of a model serve only as the `attention_mask` of its attention layers."""
+    return _mask_inputs(layer) if can_walk(layer) else []
+
+
+def _mask_inputs(model: keras.Model) -> list[int]:
+    others = {id(x) for x in (model.inputs[0], *model.outputs)}
+    for node in nodes_of(model):
+        is_attention = type(node.operation) in MULTI_HEAD
+        mask = node.arguments.kwargs.get("attention_mask") if is_attention else None
+        others |= {id(x) for x in node.input_tensors if x is not mask}
+    return [i for i, x in enumerate(model.inputs) if id(x) not in others and len(x.shape) > 2]
+
+
 def fits(call: Call) -> bool:
     """Whether the arguments of `call` are the inputs of its model, at their declared ranks."""
     declared = [len(x.shape) for x in call.layer.inputs]
-    given = [getattr(x, "shape", None) for x in call.unwrapped().leaves]
-    return not call.kwargs and declared == [shape and len(shape) for shape in given]
+    return not call.kwargs and declared == [len(x.shape) for x in call.symbolic().leaves]
 
 
 def walk(call: Call, run: Callable[[Call, Any], Any], training: bool | None, owner: str) -> Any:
@@ -70,8 +84,10 @@ def _is_absent_mask(name: str, value: Any) -> bool:
     return name.endswith("mask") and all(x is None for x in keras.tree.flatten(value))
 
 
-def _conform(x: tf.RaggedTensor | PerRow, declared: keras.KerasTensor, owner: str) -> Any:
+def _conform(x: Any, declared: keras.KerasTensor, owner: str) -> Any:
     """`x` with the dtype of a model's input, and dense if that has a fixed length."""
+    if isinstance(x, PairMask):
+        return x
     if isinstance(x, PerRow):
         tensor = tf.cast(x.tensor, declared.dtype)
         return tf.RaggedTensor.from_tensor(tensor) if _has_time(declared) else PerRow(tensor)
