@@ -96,8 +96,6 @@ class Recommender(layers.RaggedLayer):
         self.encoder = HistoryEncoder(self.width, self.max_length, dropout)
         self.recent = layers.Truncate(max_length, keep="tail")
         self.last = layers.RaggedPooling("last", dtype="float32")
-        self.hit_rate = metrics.HitRate(name=f"hr_at_{top_k}")
-        self.ndcg = metrics.HitRate(discounted=True, name=f"ndcg_at_{top_k}")
 
     def build(self, input_shape: Any = None) -> None:
         # Builds the layers that have no weights, so that no step has to be traced for them.
@@ -135,6 +133,20 @@ class Recommender(layers.RaggedLayer):
 class NextItem(Model):
     """Takes its targets from the histories, and ranks the catalogue only if there are labels."""
 
+    def compile(self, optimizer: Any = "rmsprop", loss: None = None, **kwargs: Any) -> None:
+        """As `keras.Model.compile`, with no `loss`. HR@k and NDCG@k stay among the metrics."""
+        if loss is not None:
+            raise _validation.bad_argument("loss", "None, as `next_item` has its own", loss)
+        given, k = kwargs.get("weighted_metrics") or [], self._recommender().top_k
+        if not _hit_rates(given):
+            ndcg = metrics.HitRate(discounted=True, name=f"ndcg_at_{k}")
+            kwargs["weighted_metrics"] = [metrics.HitRate(name=f"hr_at_{k}"), ndcg, *given]
+        super().compile(optimizer, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
     def train_step(self, data: Any) -> dict[str, Any]:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
         if y is not None:
@@ -157,9 +169,6 @@ class NextItem(Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> tf.Tensor:
-        if self.loss is not None:
-            expected = "None, since `next_item` has a loss of its own"
-            raise _validation.bad_argument("loss", expected, self.loss)
         self._recommender().learn(_history(x), y, sample_weight, training)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
@@ -168,13 +177,12 @@ class NextItem(Model):
     ) -> dict[str, Any]:
         if y is None:
             return {"loss": self._loss_metric().result()}
-        for metric in self._recommender().metrics:
-            metric.update_state(y, y_pred, sample_weight)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
     def get_metrics_result(self) -> dict[str, Any]:
         # With no labels nothing was ranked, and a hit rate of 0 would mislead.
-        if tf.executing_eagerly() and not self._recommender().hit_rate.count.numpy():
+        rates = _hit_rates([getattr(group, "metrics", []) for group in self.metrics])
+        if tf.executing_eagerly() and not any(rate.count.numpy() for rate in rates):
             return {"loss": float(self._loss_metric().result())}
         return super().get_metrics_result()
 
@@ -190,6 +198,10 @@ class AsRagged(layers.RaggedLayer):
 
     def call(self, rows: tf.RaggedTensor) -> tf.RaggedTensor:
         return rows
+
+
+def _hit_rates(nest: Any) -> list[metrics.HitRate]:
+    return [each for each in keras.tree.flatten(nest) if isinstance(each, metrics.HitRate)]
 
 
 def _history(x: Any) -> tf.RaggedTensor:

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
+from tests.model.toys import two_replicas
 
 STORED = Path(__file__).parent.parent / "stored"
 NUM_ITEMS = 300
@@ -38,6 +39,7 @@ def trained():
     model.fit(
         rows.apply(kp.data.bucket_by_length(128)),
         epochs=5,
+        callbacks=[keras.callbacks.EarlyStopping("val_ndcg_at_5", patience=5)],
         validation_data=([row[:-1] for row in held], [row[-1] for row in held]),
         verbose=0,
     )
@@ -104,6 +106,7 @@ def test_it_saves_and_exports(trained, tmp_path):
 def test_a_stored_model_answers_and_trains_on():
     model = keras.saving.load_model(STORED / "next_item_v1.keras")
     assert model([[0, 1], [5], []]).numpy().tolist() == [[2, 3, 9], [7, 6, 2], [2, 1, 3]]
+    assert model.evaluate([[0, 1], [5]], [3, 0], verbose=0)[1] == 0.5
     model.fit([[0, 1, 2]], verbose=0)
     assert int(model.optimizer.iterations) == 21
 
@@ -127,7 +130,7 @@ def test_every_form_of_the_data_gives_the_same_step():
 
 
 def test_validation_without_labels_reports_the_loss_of_the_histories():
-    model, rows, options = small(), [[1, 2], [4, 5]], {"verbose": 0}
+    model, rows, options = small(), [[1, 2], [4, 5]], {"sample_weight": [1.0, 3.0], "verbose": 0}
     labelled = model.evaluate([[1], [4]], [2, 5], **options)
     assert model.evaluate(rows, **options) == pytest.approx(labelled[0])
     logs = model.fit(rows, validation_data=pd.Series(rows), verbose=0).history
@@ -142,12 +145,29 @@ def test_histories_of_one_item_or_none_train_nothing():
         np.testing.assert_array_equal(old, new)
 
 
+def test_two_replicas_train_as_one_device_does():
+    rows = [[1, 2, 3, 4], [4, 5], [6, 7, 1], [2, 3], [], [8, 9, 2]]
+    alone = small()
+    with two_replicas().scope():
+        mirrored = small()
+    mirrored.set_weights(alone.get_weights())
+    logs = []
+    for model in (alone, mirrored):
+        model.compile(keras.optimizers.SGD(0.01))
+        options = {"batch_size": 5, "shuffle": False, "validation_data": ([[1, 2]] * 3, [3, 4, 9])}
+        logs.append(model.fit(rows, verbose=0, **options).history)
+    for name, values in logs[0].items():
+        assert logs[1][name] == pytest.approx(values, 1e-4)
+    for ours, theirs in zip(mirrored.weights, alone.weights, strict=True):
+        for copy in ours.value.values:
+            np.testing.assert_allclose(copy, theirs, atol=1e-5)
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="`top_k` must be at most num_items=5"):
         kp.models.next_item(5)
     model = small()
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"out of range \[0, 12\)"):
         model([[12]])
-    model.compile("sgd", "mse")
     with pytest.raises(ValueError, match="`loss` must be None"):
-        model.fit([[1, 2]], [3], verbose=0)
+        model.compile("sgd", "mse")
