@@ -3,7 +3,7 @@
 from kerasprefetch.layers.attention import AttentionPooling
 from kerasprefetch.layers.base import RaggedLayer
 from kerasprefetch.layers.concat import RaggedConcat
-from kerasprefetch.layers.convert import ToDense, ToRagged, ToSparse, Truncate
+from kerasprefetch.layers.convert import ToDense, ToSparse, Truncate
 from kerasprefetch.layers.crf import CRF
 from kerasprefetch.layers.cross import RaggedCross
 from kerasprefetch.layers.dynamic_embedding import DynamicEmbedding
@@ -15,6 +15,7 @@ from kerasprefetch.layers.pooling import RaggedPooling
 from kerasprefetch.layers.position import PositionEmbedding
 from kerasprefetch.layers.sampled_softmax import SampledSoftmax
 from kerasprefetch.layers.tfidf import TfIdf
+from kerasprefetch.layers.to_ragged import ToRagged
 from kerasprefetch.layers.tokenize import Tokenize
 from kerasprefetch.layers.top_k import TopK
 from kerasprefetch.layers.wrappers import MapValues
