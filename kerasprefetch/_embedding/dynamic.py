@@ -104,17 +104,17 @@ class DynamicTable(KeyedTable):
             if isinstance(value, keras.Optimizer):
                 self.rows.attach(value)
         use = functools.partial(self.use, new_step=calls.is_first_use(self))
-        keys, places = slices.unique(ids)
-        numbers, counts = as_numbers(keys), tf.zeros([0], tf.int32)
+        keys, numbers, places = _distinct(ids)
+        counts = tf.zeros([0], tf.int32)
         if self.waiting is not None:
-            counts = _add_up(tf.ones_like(places, tf.int32), places, keys)
+            counts = _add_up(tf.ones_like(places, tf.int32), places, numbers)
         if replicas.count() == 1:
             return Found(numbers, places, self._vectors(use(keys, numbers, counts)))
 
-        all_keys, all_places = slices.unique(replicated.join(keys))
+        all_keys, all_numbers, all_places = _distinct(replicated.join(keys))
         if self.waiting is not None:
-            counts = _add_up(replicated.join(counts), all_places, all_keys)
-        replicated.once_per_process(lambda: use(all_keys, as_numbers(all_keys), counts))
+            counts = _add_up(replicated.join(counts), all_places, all_numbers)
+        replicated.once_per_process(lambda: use(all_keys, all_numbers, counts))
         return Found(numbers, places, self.read(numbers))
 
     def use(
@@ -239,6 +239,15 @@ class DynamicTable(KeyedTable):
             recent = np.argsort(last_use)[-capacity:]
             self.waiting.index.restore(keys[recent], last_use[recent], len(recent))
             self.waiting.counts.assign(np.pad(counts[recent], (0, capacity - len(recent))))
+
+
+def _distinct(keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The distinct keys, their numbers, and the position of each key among them."""
+    numbers, places = slices.unique(as_numbers(keys))
+    if keys.dtype != tf.string:
+        return numbers, numbers, places
+    last = tf.dynamic_stitch([tf.cast(places, tf.int32)], [tf.range(tf.size(keys))])
+    return tf.gather(keys, tf.ensure_shape(last, [None])), numbers, places
 
 
 def _add_up(counts: tf.Tensor, places: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:

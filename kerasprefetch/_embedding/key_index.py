@@ -152,15 +152,20 @@ class KeyIndex:
         self.tail.value.assign(stop)
 
     def _compact_log(self) -> None:
-        positions, slots = self._live_entries(self.head.value, self.tail.value)
-        self._step_start.assign(tf.searchsorted(positions, [self._step_start.read_value()])[0])
-        self._start_log(tf.ensure_shape(slots, [self.capacity]))
+        # Writing the live entries into a blank log is much faster than testing each entry.
+        self.log.value.assign(tf.fill([2 * self.capacity], -1))
+        self.log.value.scatter_update(
+            tf.IndexedSlices(tf.range(self.capacity), self.last_use.value.read_value())
+        )
+        log = self.log.value.read_value()
+        live = tf.cast(log >= 0, tf.int32)
+        self._step_start.assign(tf.reduce_sum(live[: self._step_start.read_value()]))
+        self._start_log(tf.dynamic_partition(log, live, 2)[1])
 
     def _start_log(self, slots: tf.Tensor) -> None:
-        self.log.value.scatter_update(tf.IndexedSlices(slots, tf.range(tf.size(slots))))
-        self.last_use.value.assign(tf.math.invert_permutation(slots))
         self.head.value.assign(0)
-        self.tail.value.assign(self.capacity)
+        self.tail.value.assign(0)
+        self._append(slots)
 
     def _rebuild_cache(self) -> None:
         slots = tf.range(self.size.value)

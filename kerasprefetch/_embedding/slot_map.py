@@ -12,13 +12,13 @@ class SlotMap:
     """Finds the slot at which the vector `keys` holds a key.
 
     A key's hash picks one cell, which holds its slot unless another key was there first. Those
-    keys, one in five at most, go to a `MutableHashTable`. That table alone would be several times
+    keys, one in nine at most, go to a `MutableHashTable`. That table alone would be several times
     slower to change, and slower still once it outgrows the CPU's caches.
     """
 
     def __init__(self, keys: keras.Variable) -> None:
         self._keys = keys
-        self._bits = min(30, (4 * keys.shape[0] - 1).bit_length())
+        self._bits = min(30, (8 * keys.shape[0] - 1).bit_length())
         self._cells = tf.Variable(self._no_cells(), trainable=False)
         self._overflow = tf.lookup.experimental.MutableHashTable(
             tf.int64, tf.int32, -1, checkpoint=False, experimental_is_anonymous=True

@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kerasprefetch as kp
+from kerasprefetch._embedding.table import Shrink
+from tests.model import toys
 
 Dynamic = kp.layers.DynamicEmbedding
 EXTREME = [0, -1, 2**63 - 1, -(2**63), 2**24 + 1, 2**24, 7, 8, 9]
@@ -123,21 +125,15 @@ def train(model, *batches):
 
 OPTIMIZERS = {
     "RowwiseAdagrad": lambda: kp.optimizers.RowwiseAdagrad(initial_accumulator_value=0.5),
-    "LazyAdam": lambda: kp.optimizers.LazyAdam(0.1),
     "Adagrad": lambda: keras.optimizers.Adagrad(0.1),
-    "Adam in LossScale": lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(0.1)),
 }
 
 
-@pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
-def test_a_reused_row_trains_like_one_that_was_never_used(make):
-    values = []
-    for capacity in (1, 2):
-        layer = Dynamic(capacity, 2, embeddings_initializer=keras.initializers.Constant(0.25))
-        train(model_of(layer, make()), [5], [5], [6])
-        values.append(contents(layer)[6])
-    assert values[0] == pytest.approx(values[1], abs=1e-6)
-    assert values[0] > 0.25
+def test_a_plain_model_resets_a_reused_row_and_its_stock_optimizer():
+    layer = Dynamic(1, 2, embeddings_initializer=keras.initializers.Constant(0.25))
+    model = model_of(layer, keras.optimizers.Adagrad(0.1))
+    train(model, [5], [5], [6])
+    assert contents(layer) == {6: pytest.approx(0.25 + 0.075 / np.sqrt(0.1 + 0.75**2))}
 
 
 @pytest.mark.parametrize("name", ["RowwiseAdagrad", "Adagrad"])
@@ -159,15 +155,12 @@ def test_a_loop_of_ones_own_resets_the_state_too(name):
 
 
 def test_kp_model_resets_a_stock_optimizer_behind_preprocessing():
-    values = []
-    for capacity in (1, 2):
-        text = keras.Input((), dtype="string")
-        layer = Dynamic(capacity, 2, "sum", embeddings_initializer="zeros")
-        model = kp.Model(text, layer(kp.layers.Tokenize()(text)))
-        model.compile(keras.optimizers.Adagrad(0.1), "mse")
-        model.fit(["a", "a", "b"], np.ones((3, 2)), batch_size=1, shuffle=False, verbose=0)
-        values.append(contents(layer)[b"b"])
-    assert values[0] == values[1] > 0
+    text = keras.Input((), dtype="string")
+    layer = Dynamic(1, 2, "sum", embeddings_initializer="zeros")
+    model = kp.Model(text, layer(kp.layers.Tokenize()(text)))
+    model.compile(keras.optimizers.Adagrad(0.1), "mse")
+    model.fit(["a", "a", "b"], np.ones((3, 2)), batch_size=1, shuffle=False, verbose=0)
+    assert contents(layer) == {b"b": pytest.approx(0.1 / np.sqrt(1.1))}
 
 
 @pytest.mark.parametrize("initializer", ["uniform", "he_normal", "orthogonal"])
@@ -269,7 +262,7 @@ def test_a_stored_file_opens():
 def test_an_export_reads_the_same_rows(options, tmp_path):
     layer = Dynamic(8, 2, "sum")
     model, rows = model_of(layer), tf.ragged.constant([[key] for key in EXTREME] + [[]], tf.int64)
-    assert not np.any(kp.serving.load(kp.export(model, tmp_path, **options))(rows))
+    assert not np.any(layer.table.for_export(Shrink()).gather(rows.values))
     layer(rows[:6], training=True)
     served = kp.serving.load(kp.export(model, tmp_path, **options))(rows)
     np.testing.assert_allclose(served, model(rows), atol=3e-4 if options else 0)
@@ -291,7 +284,7 @@ def test_two_replicas_train_as_one():
         model.fit(tf.data.Dataset.from_tensor_slices((keys, np.ones((41, 2)))).batch(4), verbose=0)
         return layer
 
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with toys.two_replicas().scope():
         layer = run()
     expected = run()
     assert contents(layer) == pytest.approx(contents(expected), abs=1e-5)

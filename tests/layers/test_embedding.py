@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kerasprefetch as kp
+from tests import gpu
 from tests.layers import references as ref
 from tests.layers.contract import assert_close, masked
 
@@ -111,3 +114,52 @@ def test_dropout_keeps_the_expected_result_and_acts_in_training_alone(weighted):
     np.testing.assert_allclose(dropped.reshape(-1, 4, 4).mean(0), exact[:4], atol=0.04)
     assert np.mean(dropped[::4, 3] == 0) == pytest.approx(0.25, abs=0.04)
     assert len(bag.get_weights()) == 1
+
+
+@pytest.mark.parametrize("kind", [*TABLES, L.DynamicEmbedding])
+def test_a_regularizer_counts_each_row_of_the_batch_once_and_keeps_the_step_sparse(kind):
+    layer = kind(9, 2, embeddings_initializer="ones", embeddings_regularizer="l2")
+    layer = kind.from_config(layer.get_config())
+    with tf.GradientTape() as tape:
+        layer(IDS, training=True)
+        (penalty,) = layer.losses
+    gradient = tape.gradient(penalty, layer.embeddings)
+    assert float(penalty) == pytest.approx(0.01 * 3 * 2)
+    np.testing.assert_allclose(gradient.values, np.full((3, 2), 0.02))
+    layer.trainable = False
+    layer(IDS, training=True)
+    assert layer.losses == []
+
+
+def test_a_layer_that_shares_a_table_takes_its_regularizer_and_not_its_own_initializer():
+    owner = L.RaggedEmbedding(4, 2, "ones", embeddings_regularizer=keras.regularizers.L1(1.0))
+    with pytest.warns(UserWarning, match="`embeddings_initializer` has no effect"):
+        bag = L.EmbeddingBag(4, 2, "sum", "zeros", shared_with=owner)
+    bag(IDS)
+    assert list(map(float, bag.losses)) == [6.0]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("combiner", ["sqrtn", "max"])
+def test_the_ops_for_a_gpu_have_kernels_there_and_give_the_same_step(combiner, weighted):
+    def trained(place):
+        bag = L.EmbeddingBag(4, 2, combiner, weights=np.arange(8.0).reshape(4, 2))
+        optimizer = kp.optimizers.RowwiseAdagrad(initial_accumulator_value=1.0)
+        optimizer.build(bag.weights)
+
+        def step(*inputs):
+            with tf.GradientTape() as tape:
+                loss = bag(*inputs) ** 2
+            optimizer.apply(tape.gradient(loss, bag.weights), bag.weights)
+
+        inputs = (IDS, WEIGHTS)[: 1 + weighted]
+        with place:
+            function = tf.function(step, autograph=False).get_concrete_function(*inputs)
+        function(*inputs)
+        return bag.embeddings.numpy(), function.graph
+
+    (ours, graph), (expected, _) = trained(gpu.beside_a_gpu()), trained(contextlib.nullcontext())
+    np.testing.assert_allclose(ours, expected, atol=1e-6)
+    assert gpu.host_ops(graph) == {"Const"}  # The text of an error.
+    # This op refuses to run on a GPU under `enable_op_determinism`.
+    assert "SparseTensorDenseMatMul" not in {op.type for op in graph.get_operations()}
