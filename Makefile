@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs test-oldest bench
+.PHONY: demo test test-gpu lint docs test-oldest bench
 
 demo: .venv/.core
 	$(BIN)/python examples/classify_text.py
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+# For a Linux machine with an NVIDIA GPU. TF32 is off, since the tests compare with a CPU's answers.
+test-gpu: .venv/.dev
+	$(BIN)/python -m pip install -q "tensorflow[and-cuda]"
+	$(BIN)/python -c "import sys, tensorflow as tf; \
+		sys.exit(not tf.config.list_physical_devices('GPU') and 'TensorFlow sees no GPU.' or 0)"
+	NVIDIA_TF32_OVERRIDE=0 TF_FORCE_GPU_ALLOW_GROWTH=true \
+		$(BIN)/python -m pytest -q tests/test_gpu.py tests/data/test_device.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

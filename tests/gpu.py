@@ -58,7 +58,7 @@ def host_ops(graph):
     return {
         node.op + (f"/{tf.as_dtype(node.attr['T'].type).name}" if _is_typed(node) else "")
         for node in nodes
-        if _kernels(node.op) and not has_kernel(node, "GPU")
+        if node.op != "Const" and _kernels(node.op) and not has_kernel(node, "GPU")
     }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from kerasprefetch import _validation
+from kerasprefetch.data import sources
 
 Folder = str | os.PathLike[str]
 
@@ -33,7 +34,7 @@ def checked(path: Folder) -> str:
 
 
 def is_local(path: Folder) -> bool:
-    return not re.match(r"\w+://", os.fspath(path))
+    return sources.is_local(os.fspath(path))
 
 
 def join(folder: Folder, name: str) -> str:

@@ -75,3 +75,25 @@ def test_a_shared_table_is_stored_once_small_and_read_by_rows(quantize, prune, s
     # Only the checkpoint's functions may read a table whole.
     reads = [n.name for n in without_keras.nodes(path) if n.op == "ReadVariableOp"]
     assert [name for name in reads if "input_ids" in name] == []
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_max_rows_keeps_the_longest_rows_of_an_untrained_table(quantize, tmp_path):
+    table = np.float32([[3, 0], [0, 0], [1, 1], [0, -5], [2, 0]])
+    model = keras.Sequential([ragged_input(), kp.layers.RaggedEmbedding(5, 2, weights=table)])
+    predict = kp.serving.load(kp.export(model, tmp_path, quantize=quantize, max_rows=2))
+    np.testing.assert_allclose(predict([range(5)])[0], table * np.c_[[1, 0, 0, 1, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "optimizer", [kp.optimizers.RowwiseAdagrad, kp.optimizers.LazyAdam, keras.optimizers.Adam]
+)
+def test_max_rows_prefers_the_rows_that_training_used_most(optimizer, tmp_path):
+    bag = kp.layers.EmbeddingBag(3, 1, "sum", weights=np.float32([[1], [2], [3]]))
+    model = kp.Model(ids := ragged_input(), bag(ids))
+    model.compile(optimizer(1e-6), "mse")
+    model.fit([[0] * 10 + [1]], np.zeros((1, 1)), verbose=0)
+    model.save(tmp_path / "model.keras")
+    restored = keras.saving.load_model(tmp_path / "model.keras")
+    predict = kp.serving.load(kp.export(restored, tmp_path / "model", max_rows=1))
+    np.testing.assert_allclose(predict([[0], [1], [2]]), [[1], [0], [0]], atol=1e-4)
