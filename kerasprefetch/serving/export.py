@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation, tracing
-from kerasprefetch._embedding import table
-from kerasprefetch.layers.embedding import TableLayer
+from kerasprefetch._embedding import plain, table
+from kerasprefetch.layers.table_layer import TableLayer
 from kerasprefetch.model.feeding import class_names
 from kerasprefetch.serving import batching, endpoints, folders, limits, manifest, paths, saved
 from kerasprefetch.serving import warmup as warmups
@@ -115,6 +115,8 @@ def export(
     def run() -> str:
         endpoint = _main_endpoint(model, preprocess, input_spec)
         layers = [layer for each in (endpoint, *extras.values()) for layer in each.layers]
+        if getattr(model, "optimizer", None) is not None:
+            plain.attach(model.optimizer, model.weights)  # `max_rows` ranks rows by its state.
         with table.exporting(_tables(layers, shrink), shrink) as _kept_until_written:
             main = Signatures(endpoint, max_empty_rows, ranking, defaults)
             others = {name: Signatures(extra, max_empty_rows) for name, extra in extras.items()}
@@ -179,8 +181,8 @@ def _extra_endpoints(signatures: Any) -> dict[str, endpoints.Endpoint]:
     ):
         raise _validation.bad_argument("signatures", "a dict of `kp.trace` results", signatures)
     for name in signatures:
-        plain = isinstance(name, str) and name.isascii() and name.isidentifier() and name[0] != "_"
-        if not plain or name in _RESERVED or hasattr(saved.Saved, name):
+        usable = isinstance(name, str) and name.isascii() and name.isidentifier() and name[0] != "_"
+        if not usable or name in _RESERVED or hasattr(saved.Saved, name):
             raise ValueError(
                 "A name in `signatures` must be an identifier that the export does not use "
                 f"already. Received: {name!r}"

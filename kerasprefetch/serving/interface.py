@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,11 @@ import numpy as np
 from kerasprefetch._values.batches import count_rows
 from kerasprefetch._values.lists import as_lists
 from kerasprefetch.serving.fields import Field, is_numeric_array
+
+
+def _column_names(value: Any) -> Iterable[Any]:
+    """Those of an Arrow or pandas table. Anything else has none."""
+    return getattr(value, "column_names", None) or getattr(value, "columns", ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,13 +43,15 @@ class Signature:
                 )
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        """The value of each input, from arguments, keywords, or one dict or tuple of them."""
+        """The value of each input, from arguments, keywords, or one dict, table or tuple."""
         names = [field.name for field in self.inputs]
         if len(args) == 1 and not named:
             if isinstance(args[0], Mapping) and not self._is_sparse_parts(args[0]):
                 args, named = [], args[0]
             elif len(names) > 1 and isinstance(args[0], (list, tuple)):
                 args = args[0]
+            elif columns := set(names).intersection(_column_names(args[0])):
+                args, named = [], {name: args[0][name] for name in columns}
         given = {**named, **dict(zip(names, args, strict=False))}
         twice = set(names[: len(args)]) & set(named)
         if self.defaults:

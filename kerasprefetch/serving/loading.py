@@ -31,7 +31,8 @@ def load(path: Folder, name: str) -> tuple[str, Signature, Session]:
         before = _stamp(real)
         try:
             # Copying is far quicker than loading, so it fits between two exports more easily.
-            loaded = (_load_copy if attempt else _load_directly)(real, name, before)
+            # Also, TensorFlow would read square brackets in the path as a pattern.
+            loaded = (_load_copy if attempt or "[" in real else _load_directly)(real, name, before)
         except Exception as error:
             if _changes_within(_patience(error, real), real, before):
                 continue
@@ -75,7 +76,7 @@ def _open(folder: str, name: str, origin: str | None = None) -> tuple[Signature,
 def _stamp(folder: str) -> list[object]:
     """A value that changes when `folder` is renamed or one of its files is replaced."""
     stamp: list[object] = []
-    with contextlib.suppress(OSError, tf.errors.NotFoundError):
+    with contextlib.suppress(OSError, tf.errors.NotFoundError, tf.errors.FailedPreconditionError):
         files = [paths.join(folder, file) for file in paths.files(folder, *_READ)]
         if paths.is_local(folder):
             stamp += [(s.st_ino, s.st_size, s.st_ctime_ns) for s in map(os.stat, [folder, *files])]

@@ -33,7 +33,7 @@ class Predictor:
 
         Args:
             *inputs: For each input, a list with an entry for each row, an array or a tensor.
-                One dict of them by name, or one tuple of them, works too. An input for which
+                One dict, pandas or Arrow table, or tuple of them works too. An input for which
                 the export has a default may be left out, or hold `None` in some rows.
             **named_inputs: The same, by name.
 
@@ -57,6 +57,9 @@ class Predictor:
         pool = ThreadPoolExecutor(min(len(starts), os.cpu_count() or 1))
         try:
             results = list(pool.map(score, starts))
+        except ValueError:
+            self._signature.encode(values)  # Raises it with the row's position in the whole list.
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
         if isinstance(results[0], dict):

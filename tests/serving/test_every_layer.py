@@ -21,7 +21,12 @@ def every_layer():
     vectors = layers.RaggedEmbedding(8, 4)(ids)
     weights = layers.TfIdf(8)
     weights.adapt(ragged(IDS))
+    dynamic = layers.DynamicEmbedding(4, 2)
+    dynamic(ragged(TOKENS[:1], tf.string), training=True)
     outputs = {
+        "DynamicEmbedding": dynamic(tokens),
+        "PositionEmbedding": layers.PositionEmbedding(4)(vectors),
+        "RaggedCross": layers.RaggedCross(99)([tokens, ids]),
         "Tokenize": layers.Tokenize()(text),
         "RaggedHashing": layers.RaggedHashing(99, salt=3)(tokens),
         "NGrams": layers.NGrams()(tokens),

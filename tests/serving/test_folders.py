@@ -140,7 +140,7 @@ def test_other_things_are_never_overwritten(file, version, message, tmp_path):
 
 def test_the_folder_has_ordinary_permissions(tmp_path):
     (tmp_path / "plain").mkdir()
-    path = kp.export(dense_model(4), tmp_path / "é v2")
+    path = kp.export(dense_model(4), tmp_path / "é [v2]")
     assert os.stat(path).st_mode == (tmp_path / "plain").stat().st_mode
     assert answer(path) == 4
 

@@ -144,3 +144,11 @@ def test_a_predictor_keeps_its_assets_when_the_export_goes(tmp_path):
     predict = kp.serving.load(path)
     shutil.rmtree(tmp_path)
     assert predict(["b", "c"]) == {"note": "a\nb", "ids": [1, 7]}
+
+
+def test_a_stored_export_with_checksums_and_defaults_answers():
+    """Its table was [[1, 0], [0, 0], [0, 2], [1/8, 1/8]], exported with `max_rows=2`."""
+    predict = kp.serving.load(Path(__file__).parents[1] / "stored" / "export_v1_checksums")
+    result = predict(ids=[[0, 2], [3]])
+    np.testing.assert_allclose(result["output"], [[1.5, 2.5], [0.5, 0.5]], rtol=1e-6)
+    assert result["labels"] == [["b", "a"], []]

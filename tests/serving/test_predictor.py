@@ -48,6 +48,7 @@ def test_inputs_go_by_position_name_dict_or_tuple(echo):
     both = {"words": [[["a"]]], "points": [[[1, 2]]]}
     assert echo(both) == echo(**both) == echo(tuple(both.values())) == both
     assert echo(both["words"], points=ragged(both["points"], ragged_rank=1)) == both
+    assert echo(pa.table(both)) == echo(pa.table(both).to_pandas()) == both
     assert echo({**both, "label": [1]}) == both
     assert echo([[["\udcff"]]], [])["words"] == [[[b"\xff"]]]
     with pytest.raises(ValueError, match=r"takes the inputs \['words', 'points'\].*\['word'\]"):
@@ -88,6 +89,8 @@ def test_empty_and_wrong_batches(classifier):
     for wrong in ("one text", [*TEXTS, None], [["a"]], [1]):
         with pytest.raises(ValueError, match="`text` must be dense string"):
             predict(wrong)
+    with pytest.raises(ValueError, match="in row 5"):
+        predict([*TEXTS, None])
 
 
 def test_a_sparse_tensor_is_a_dict_of_its_parts(tmp_path):
@@ -98,8 +101,9 @@ def test_a_sparse_tensor_is_a_dict_of_its_parts(tmp_path):
 
 
 def test_load_says_what_is_wrong_with_a_folder(classifier, tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"not a folder that `kp.export` wrote"):
-        kp.serving.load(tmp_path / "absent")
+    for wrong in (tmp_path / "absent", Path(classifier[1], "saved_model.pb")):
+        with pytest.raises(FileNotFoundError, match=r"not a folder that `kp.export` wrote"):
+            kp.serving.load(wrong)
     with pytest.raises(ValueError, match='`signature` must be one of "serving_default"'):
         kp.serving.load(classifier[1], signature="predict")
     file = Path(
