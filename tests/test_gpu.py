@@ -16,6 +16,8 @@ import kerasprefetch as kp
 from tests import gpu
 
 TEXTS = ["a fine film", "", "dull, dull", "fine"]
+WORDS = [text.split() for text in TEXTS]
+HISTORIES = [[0, 1, 2], [3, 4, 5], [1, 2]]
 classifier = functools.partial(kp.models.text_classifier, 2, width=2)
 
 # For each model: how to make it, its inputs and labels, and the ops of a training step that a GPU
@@ -34,12 +36,15 @@ MODELS = {
         np.eye(4, 2),
         set(),
     ),
+    "tagger": (functools.partial(kp.models.tagger, 2), WORDS, [[0, 1, 1], [], [1, 0], [1]], set()),
+    "next_item": (functools.partial(kp.models.next_item, 20, width=8), HISTORIES, None, set()),
 }
 needs_a_gpu = pytest.mark.skipif(not gpu.HAS_GPU, reason="needs a GPU: make test-gpu")
 
 
 def test_every_ready_made_model_is_here():
-    assert {name.partition(",")[0] for name in MODELS} == set(kp.models.__all__)
+    trained = set(kp.models.__all__) - {"entity_extractor"}  # That one wraps a trained tagger.
+    assert {name.partition(",")[0] for name in MODELS} == trained
 
 
 def test_the_registry_tells_host_ops_from_device_ops():
@@ -73,7 +78,7 @@ def test_the_ops_of_a_training_step_that_would_run_on_the_host(name):
         ):
             model.fit(x, y, verbose=0)
     assert not model.jit_compile
-    assert found == [expected]
+    assert found == [expected], found
 
 
 SERVE_ON_A_CPU = """

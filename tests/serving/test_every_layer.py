@@ -23,7 +23,12 @@ def every_layer():
     weights.adapt(ragged(IDS))
     dynamic = layers.DynamicEmbedding(4, 2)
     dynamic(ragged(TOKENS[:1], tf.string), training=True)
+    items, queries = layers.RaggedEmbedding(8, 4), layers.RaggedPooling()(vectors)
+    best = layers.TopK(items, 2)(queries, ids)
     outputs = {
+        "TopK": best,
+        "SampledSoftmax": layers.SampledSoftmax(items)(vectors, ids),
+        "CRF": layers.CRF(4)(vectors),
         "DynamicEmbedding": dynamic(tokens),
         "PositionEmbedding": layers.PositionEmbedding(4)(vectors),
         "RaggedCross": layers.RaggedCross(99)([tokens, ids]),
