@@ -100,7 +100,8 @@ class Request:
         with tf.init_scope():
             tensors = to_tensors(rows.empty() if held is None else held)
         if held is None:
-            dataset = self._streamed(rows, to_tensors, batches.spec_of(tensors))
+            spec = batches.open_batch(batches.spec_of(tensors))
+            dataset = self._streamed(rows, to_tensors, spec)
         elif self.shuffle_buffer:
             dataset = light_interleave(self._seeds(), lambda s: self._shuffled(tensors, s), 1)
         else:
