@@ -71,8 +71,9 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--dropout", type=float, default=0.1)
-    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", choices=["unbucketed", "bucketed"])
     args = parser.parse_args()
 
     split = datasets.banking77(args.data_dir).train
@@ -84,7 +85,7 @@ def main() -> None:
     for model in (ours, peer):
         model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 
-    for bucketed in (False, True):
+    for bucketed in [args.only == "bucketed"] if args.only else [False, True]:
         ragged = cached(batches(split, bucketed=bucketed, steps=args.steps * args.runs))
         padded = cached(ragged.map(lambda ids, labels: (ids.to_tensor(), labels)))
         sides = {"Padded(block)": (ours, ragged), "padded Keras": (peer, padded)}

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from kerasprefetch._compat.tapes import with_gradient
 from kerasprefetch._ops import checks, padding, rows
 
 # Padding must lose even against keys that the caller's mask hides.
@@ -11,23 +12,39 @@ _MASKED, _PADDING = -1e30, -1e35
 class Layout:
     """Moves the tokens of `x` between `[tokens, heads, width]` and `[rows, heads, longest, width]`.
 
-    Placing each head directly saves a transpose.
+    Placing each head directly saves a transpose. Both directions and their gradients are gathers,
+    which are several times as fast as scatters on a CPU.
     """
 
     def __init__(self, x: tf.RaggedTensor, heads: int) -> None:
-        self._sizes = size, _, length = padding.batch_size(x), heads, padding.longest(x, 1)
+        length, head = padding.longest(x, 1), tf.range(heads, dtype=tf.int64)
         row, position = padding.coordinates(x.row_splits)
-        starts = tf.range(heads, dtype=tf.int64) * length
-        self._cells = (row * (heads * length) + position)[:, None] + starts
-        self._count = size * heads * length
+        self._cells = (row * (heads * length) + position)[:, None] + head * length
+        splits = tf.cast(x.row_splits, tf.int64)
+        starts, limits = (padding.pad_rows(part, x)[:, None] for part in (splits[:-1], splits[1:]))
+        tokens = starts + tf.range(length)
+        # Padding reads a token of zeros after the last real one.
+        tokens = tf.where(tokens < limits, tokens, splits[-1])
+        self._sources = tokens[:, None] * heads + head[:, None]
 
     def pad(self, values: tf.Tensor) -> tf.Tensor:
-        width = values.shape[-1]
-        flat = tf.scatter_nd(self._cells[..., None], values, [self._count, width])
-        return tf.reshape(flat, [*self._sizes, width])
+        padded = self._pad(values)
+        return with_gradient(padded, [values], lambda dy: [self._unpad(_like(dy, padded))])
 
     def unpad(self, padded: tf.Tensor) -> tf.Tensor:
+        values = self._unpad(padded)
+        return with_gradient(values, [padded], lambda dy: [self._pad(_like(dy, values))])
+
+    def _pad(self, values: tf.Tensor) -> tf.Tensor:
+        values = tf.concat([values, tf.zeros([1, *values.shape[1:]], values.dtype)], axis=0)
+        return tf.gather(tf.reshape(values, [-1, values.shape[-1]]), self._sources)
+
+    def _unpad(self, padded: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(padded, [-1, padded.shape[-1]]), self._cells)
+
+
+def _like(gradient: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(gradient, x.shape)
 
 
 def weights(
