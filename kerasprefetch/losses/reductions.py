@@ -61,9 +61,9 @@ def unreduced(
     if stock.name_of(loss) is None:
         values = label_types.call(loss, labels, predictions)
     else:
-        labels = stock.classes_in_range(loss, labels, predictions)
         values = loss.call(label_types.as_floats(labels, loss.dtype), predictions)
-    return tf.cast(values, loss.dtype), _both(mask, _compat.get_mask(values))
+    mask = _both(mask, _compat.get_mask(values))
+    return tf.cast(stock.checked(loss, values, labels, predictions), loss.dtype), mask
 
 
 def weighted(

@@ -66,17 +66,21 @@ def refuse_per_token(objective: Any, labels: Any, predictions: Any) -> None:
         )
 
 
-def classes_in_range(loss: keras.Loss, labels: Any, predictions: Any) -> Any:
-    """`labels`, checked if they are class ids: a GPU kernel gives NaN for one out of range."""
+def checked(loss: keras.Loss, values: Any, labels: Any, predictions: Any) -> Any:
+    """The `values` of a stock `loss`, once its labels are known to be classes, if they must be."""
     if not (name_of(loss) or "").startswith("sparse") or not isinstance(labels, tf.Tensor):
-        return labels
-    options = _options(loss)
-    count = tf.shape(predictions, tf.int64)[options.get("axis", -1)]
-    ids = tf.cast(labels, tf.int64)
+        return values
+    options, ids = _options(loss), tf.cast(labels, tf.int64)
     if options.get("ignore_class") is not None:
         ids *= tf.cast(ids != options["ignore_class"], tf.int64)
-    message = ["A label is outside the range of the classes. Classes and labels:", count, labels]
-    return checks.require((ids >= 0) & (ids < count), message, labels)
+    return require_classes(ids, tf.shape(predictions, tf.int64)[options.get("axis", -1)], values)
+
+
+def require_classes(ids: tf.Tensor, count: tf.Tensor | int, values: tf.Tensor) -> tf.Tensor:
+    """`values`, if all `ids` are below `count`. A GPU's cross-entropy gives NaN and no error."""
+    message = ["A label is outside the range of the classes. Classes and labels:", count, ids]
+    with tf.control_dependencies([values]):  # The CPU's own error names the label.
+        return checks.require((ids >= 0) & (ids < count), message, values)
 
 
 def _options(objective: Any) -> dict[str, Any]:

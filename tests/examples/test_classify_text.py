@@ -30,6 +30,15 @@ def test_a_sorted_file_trains_and_an_unseen_label_is_reported(capsys, tmp_path):
     assert "never saw count as errors: {'tree': 1}" in output
 
 
+def test_a_fasttext_file_gets_precision_and_recall_per_class(capsys, tmp_path):
+    lines = ["__label__fruit plum", "__label__metal tin", "__label__fruit __label__metal tin plum"]
+    (tmp_path / "train.txt").write_text("\n".join(lines * 100))
+    (tmp_path / "test.txt").write_text("\n".join([*lines, "__label__fruit tin"]))
+    files = "--data", tmp_path / "train.txt", "--test", tmp_path / "test.txt"
+    *_, output = run(capsys, tmp_path, *files)
+    assert re.search(r"fruit +100.0% +66.7% +3\nmetal +66.7% +100.0% +2", output)
+
+
 def test_a_tfds_folder_gives_its_label_names(capsys, tmp_path):
     from tests.data import tiny_tfds
 

@@ -36,7 +36,7 @@ def test_it_learns_from_raw_text_and_survives_saving(preset, tmp_path):
 
 
 @PRESETS
-def test_it_learns_several_labels_a_text(preset):
+def test_it_learns_several_labels_per_text(preset):
     labels = np.random.default_rng(0).integers(0, 2, (400, 3))
     model = kp.models.text_classifier(3, preset=preset, multi_label=True)
     history = model.fit(corpus(list(map(np.flatnonzero, labels))), labels, epochs=8, verbose=0)
@@ -51,9 +51,10 @@ def test_a_label_past_the_last_class_is_an_error(preset):
         kp.models.text_classifier(2, preset=preset, width=2).fit(["a"], [2], verbose=0)
 
 
-def test_label_names_get_advice():
+@PRESETS
+def test_label_names_get_advice(preset):
     with pytest.raises(ValueError, match=r"Labels must be numbers.*StringLookup"):
-        kp.models.text_classifier(2, width=2).fit(["a"], ["spam"], verbose=0)
+        kp.models.text_classifier(2, preset=preset, width=2).fit(["a"], ["spam"], verbose=0)
 
 
 @pytest.mark.parametrize(
