@@ -40,7 +40,7 @@ class KeyIndex:
         self._cached_checksum = on_host(lambda: tf.Variable(0, False, dtype=tf.int64))
         # The entries from here on belong to the running step, and must not be evicted.
         self._step_start = on_host(lambda: tf.Variable(0, False))
-        on_host(lambda: self.restore(np.zeros(0, np.int64), np.zeros(0, np.int32), 0))
+        on_host(lambda: self._start_log(tf.range(capacity)))
 
     def find(self, keys: tf.Tensor) -> tf.Tensor:
         """The slot of each key, or -1. It does not count as a use."""
