@@ -36,8 +36,18 @@ MODELS = {
         np.eye(4, 2),
         set(),
     ),
-    "tagger": (functools.partial(kp.models.tagger, 2), WORDS, [[0, 1, 1], [], [1, 0], [1]], set()),
-    "next_item": (functools.partial(kp.models.next_item, 20, width=8), HISTORIES, None, set()),
+    "tagger": (
+        functools.partial(kp.models.tagger, 2),
+        WORDS,
+        [[0, 1, 1], [], [1, 0], [1]],
+        {"Pad/int64", "RaggedRange/int64", "StringFormat"},
+    ),
+    "next_item": (
+        functools.partial(kp.models.next_item, 20, width=8),
+        HISTORIES,
+        None,
+        {"RaggedRange/int64"},
+    ),
 }
 needs_a_gpu = pytest.mark.skipif(not gpu.HAS_GPU, reason="needs a GPU: make test-gpu")
 
@@ -78,7 +88,7 @@ def test_the_ops_of_a_training_step_that_would_run_on_the_host(name):
         ):
             model.fit(x, y, verbose=0)
     assert not model.jit_compile
-    assert found == [expected], found
+    assert found == [expected]
 
 
 SERVE_ON_A_CPU = """

@@ -167,6 +167,8 @@ class Field:
 
     def to_lists(self, arrays: Mapping[str, np.ndarray]) -> Any:
         """Nested lists from the dense parts. A sparse tensor becomes a dict of its three parts."""
+        if len(self.keys) == 1:
+            return _array_to_lists(arrays[self.keys[0]])
         parts = [_array_to_lists(arrays[key]) for key in self.keys]
         if self.is_sparse:
             return dict(zip(_SPARSE_PARTS, parts, strict=True))
@@ -226,6 +228,6 @@ def text_or_bytes(value: bytes) -> str | bytes:
 def _array_to_lists(array: np.ndarray | bytes) -> Any:
     if isinstance(array, bytes):  # A session returns a scalar string like this.
         return text_or_bytes(array)
-    if array.dtype == object:
+    if array.dtype.hasobject:
         array = np.array(list(map(text_or_bytes, array.flat)), object).reshape(array.shape)
     return array.tolist()

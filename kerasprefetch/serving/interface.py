@@ -44,6 +44,9 @@ class Signature:
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """The value of each input, from arguments, keywords, or one dict, table or tuple."""
+        one_list = len(args) == len(self.inputs) == 1 and isinstance(args[0], list)
+        if one_list and not named and not self.defaults:
+            return [args[0]]  # The usual call, for which the checks below take too long.
         names = [field.name for field in self.inputs]
         if len(args) == 1 and not named:
             if isinstance(args[0], Mapping) and not self._is_sparse_parts(args[0]):
@@ -87,8 +90,10 @@ class Signature:
 
     def decode(self, arrays: Mapping[str, np.ndarray]) -> Any:
         """The arrays of a reply as lists: a single output by itself, several in a dict."""
-        missing = [key for field in self.outputs for key in field.keys if key not in arrays]
-        if missing:
-            raise ValueError(f"A reply from `{self.name}` must hold {missing}. It has {[*arrays]}.")
-        outputs = {field.name: field.to_lists(arrays) for field in self.outputs}
+        try:
+            outputs = {field.name: field.to_lists(arrays) for field in self.outputs}
+        except KeyError:
+            missing = [key for field in self.outputs for key in field.keys if key not in arrays]
+            message = f"A reply from `{self.name}` must hold {missing}. It has {[*arrays]}."
+            raise ValueError(message) from None
         return outputs if len(outputs) > 1 else outputs[self.outputs[0].name]

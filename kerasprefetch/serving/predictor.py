@@ -21,6 +21,7 @@ class Predictor:
 
     def __init__(self, path: str | os.PathLike[str], signature: str, batch_size: int) -> None:
         self._batch_size = _validation.integer("batch_size", batch_size)
+        self._small = min(self._batch_size, parallel.PIECE_ROWS)
         self.path, self._signature, self._session = loading.load(path, signature)
         # Where the batch decides an output's width, its pieces would not line up.
         self._divisible = self._signature.by_row and all(
@@ -41,13 +42,13 @@ class Predictor:
             A single output as nested lists, or a dict of several. Strings are `str`, or `bytes`
             where they are not UTF-8.
         """
-        values = [
-            value if isinstance(value, list) or tf.is_tensor(value) else lists.as_column(value)
-            for value in self._signature.bind(inputs, named_inputs)
-        ]
+        values = self._signature.bind(inputs, named_inputs)
+        if values and isinstance(values[0], list) and len(values[0]) <= self._small:
+            return self._score(values)
+        values = [value if tf.is_tensor(value) else lists.as_column(value) for value in values]
         rows = (batches.count_rows(values[0]) or 0) if values else 0
         if rows <= self._batch_size or not self._can_divide(values, rows):
-            return self._score(values, alone=True)
+            return self._score(values, may_spread=True)
 
         def score(start: int) -> Any:
             return self._score([value[start : start + self._batch_size] for value in values])
@@ -72,10 +73,10 @@ class Predictor:
             for value in values
         )
 
-    def _score(self, values: list[Any], alone: bool = False) -> Any:
+    def _score(self, values: list[Any], may_spread: bool = False) -> Any:
         arrays = self._signature.encode(values)
         # The graph spreads a large request over the cores, unless it is held to this thread.
-        inline = not (alone and parallel.is_large(arrays.values()))
+        inline = not (may_spread and parallel.is_large(arrays.values()))
         return self._signature.decode(self._session.run(arrays, inline))
 
 

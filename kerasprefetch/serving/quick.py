@@ -39,6 +39,8 @@ def converter(spec: tf.TypeSpec) -> Converter:
             return [to_array(rows)]
         if not _LISTS.issuperset(map(type, rows)):
             return None
+        if width == 1:  # Unpacking checks each length, and is twice as fast.
+            return [to_array([item for (item,) in rows]).reshape(-1, 1)]
         lengths = list(map(len, rows))
         values = to_array(list(itertools.chain.from_iterable(rows)))
         if ragged:
