@@ -52,15 +52,15 @@ class Chain:
         ids, joins = self.path.values, tf.constant(self.tags.joins, tf.float64)
         before, after = self.tags.neighbours(self.path)
 
-        def stops(
-            ends: tf.Tensor, step: int, weights: tf.Tensor, beyond: tf.Tensor
-        ) -> tf.Tensor:
+        def stops(ends: tf.Tensor, step: int, weights: tf.Tensor, beyond: tf.Tensor) -> tf.Tensor:
             """The probability that the token one `step` from each end is not in the span."""
             scores, same = (m if step > 0 else tf.transpose(m) for m in (self.transitions, joins))
             tag, goes_on = tf.gather(ids, ends), tf.gather(beyond, ends) < self.tags.size
             outer = tf.gather(weights, tf.where(goes_on, ends + step, ends))
             choices = tf.nn.softmax(outer + tf.gather(scores[:, :-1], tag))
-            return tf.where(goes_on, tf.reduce_sum(choices * (1 - tf.gather(same[:, :-1], tag)), 1), 1)
+            return tf.where(
+                goes_on, tf.reduce_sum(choices * (1 - tf.gather(same[:, :-1], tag)), 1), 1
+            )
 
         running = tf.cumsum(self.log_conditionals(self.path))
         rest = tf.gather(running, spans.lasts) - tf.gather(running, spans.firsts)

@@ -89,7 +89,10 @@ class SpanF1(keras.Metric):
         size = self._tag_set.size
         if predictions.shape[-1] == 1 and (size > 1 or not predictions.dtype.is_floating):
             return predictions
-        message = [f"`y_pred` must hold {size} scores per token. Received:", tf.shape(predictions)[-1]]
+        message = [
+            f"`y_pred` must hold {size} scores per token. Received:",
+            tf.shape(predictions)[-1],
+        ]
         fits = (message[1] == size) | (tf.size(predictions) == 0)
         scores = tf.reshape(checks.require(fits, message, predictions), [-1, size])
         return tf.argmax(scores, axis=1)

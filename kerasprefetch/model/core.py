@@ -12,6 +12,7 @@ from kerasprefetch import _validation, specs
 from kerasprefetch._compat import containers
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._values import batches, lists
+from kerasprefetch.layers import MapValues, Padded
 from kerasprefetch.model import call_specs, functional, saving, stock_layers
 from kerasprefetch.model.feeding import in_memory, inputs, sources
 from kerasprefetch.model.feeding.class_names import ClassNames
@@ -227,6 +228,12 @@ class Model(keras.Model):
     def predict_on_batch(self, x: Any) -> Any:
         """As `keras.Model.predict_on_batch`, with the data of `fit`."""
         return runs.one_step(self, self._current_runtime(), "predict", (x, None, None))
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """As `keras.Model.summary`. By default it shows what `Padded` and `MapValues` hold."""
+        if len(args) < 4 and any(isinstance(x, (MapValues, Padded)) for x in self.layers):
+            kwargs.setdefault("expand_nested", True)
+        super().summary(*args, **kwargs)
 
     def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
         """As `keras.Model.save`. The file is replaced in one step, so a kill cannot damage it."""

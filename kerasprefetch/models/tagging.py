@@ -61,7 +61,9 @@ def tagger(tags: int | Sequence[str], *, word_vectors: WordVectors | None = None
 
     def bag(name: str, width: int, dropout: float, combiner: str = "sqrtn") -> Any:
         # Rows start at zero, so a feature that training never saw reads like one dropped there.
-        table = layers.EmbeddingBag(bins[name], width, combiner, "zeros", dropout=dropout, name=name)
+        table = layers.EmbeddingBag(
+            bins[name], width, combiner, "zeros", dropout=dropout, name=name
+        )
         return table(features[name])
 
     def join(*parts: Any) -> Any:
@@ -96,12 +98,18 @@ def _pretrained(lower: Any, given: WordVectors) -> Any:
     """A trainable projection of each word's frozen vector, which is zero for an unknown word."""
     expected = "a dict from word to vector, or `(words, matrix)`, with finite vectors of one width"
     try:
-        words, vectors = (given.keys(), list(given.values())) if isinstance(given, Mapping) else given
+        words, vectors = (
+            (given.keys(), list(given.values())) if isinstance(given, Mapping) else given
+        )
         keys = text.normalize(tf.constant(list(words), tf.string), lowercase=True).numpy()
         matrix = np.asarray(vectors, np.float32)
     except (TypeError, ValueError) as error:
         raise _validation.bad_argument("word_vectors", expected, given) from error
-    if matrix.ndim != 2 or len(matrix) != len(keys) or not (matrix.any() and np.isfinite(matrix).all()):
+    if (
+        matrix.ndim != 2
+        or len(matrix) != len(keys)
+        or not (matrix.any() and np.isfinite(matrix).all())
+    ):
         raise _validation.bad_argument("word_vectors", expected, given)
     keys, firsts = np.unique(keys, return_index=True)
     # Sets of vectors differ in scale, and the learning rate suits this one.

@@ -99,7 +99,11 @@ class Entities(layers.RaggedLayer):
         return {name: base.symbolic((None, None), dtype) for name, dtype in dtypes.items()}
 
     def call(
-        self, scores: tf.RaggedTensor, texts: tf.Tensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor
+        self,
+        scores: tf.RaggedTensor,
+        texts: tf.Tensor,
+        starts: tf.RaggedTensor,
+        ends: tf.RaggedTensor,
     ) -> dict[str, tf.RaggedTensor]:
         found = chain.of(scores)
         if found is None:

@@ -135,3 +135,9 @@ def test_xla_is_left_out_for_batches_that_it_refuses():
     model = kp.Model(ids, keras.layers.GlobalAveragePooling1D()(vectors))
     model.compile("sgd", "mse", jit_compile=True)
     assert model.evaluate(ragged([[1, 2], [3]]), np.ones((2, 2)), verbose=0) == 1
+
+
+def test_the_summary_shows_what_a_wrapper_holds(capsys):
+    tagger = toys.tagger()
+    kp.Model(tagger.input, kp.layers.Padded(keras.layers.GRU(2))(tagger.output)).summary()
+    assert "(GRU)" in capsys.readouterr().out
