@@ -39,13 +39,14 @@ def apply(
     given = {"y_true": y_true} | ({} if weights is None else {"sample_weight": weights})
     parts = [_as_ragged(name, part, y_pred) for name, part in given.items()]
 
-    def on_block(blocks: list[tf.Tensor]) -> list[tf.Tensor]:
+    def on_block(blocks: list[tf.Tensor], _: tf.Tensor) -> list[tf.Tensor]:
         pairs = zip(blocks[1:], given.values(), strict=True)
         block, *factors = (b[:, 0] if part.shape.rank == 1 else b for b, part in pairs)
         return [fn(block, blocks[0], factors[0] if factors else None)[:, None]]
 
     dtype = tf.float64 if y_pred.dtype == tf.float64 else tf.float32
-    (results,) = groups.map_by_length(on_block, [y_pred, *parts], [tf.TensorSpec([None], dtype)])
+    specs, filled = [tf.TensorSpec([None], dtype)], y_pred.row_lengths() > 0
+    (results,) = groups.map_by_length(on_block, [y_pred, *parts], specs, filled)
     return segments.reduce(results.values, results.row_splits, "sum")
 
 
