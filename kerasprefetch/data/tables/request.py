@@ -13,7 +13,7 @@ from kerasprefetch import _validation
 from kerasprefetch._compat.transforms import light_interleave, light_map
 from kerasprefetch._values import batches
 from kerasprefetch.data import sources
-from kerasprefetch.data.tables import arrow, files, gaps, names, table, typed
+from kerasprefetch.data.tables import arrow, files, gaps, names, shutdown, table, typed
 
 HELD_IN_MEMORY = 48 * 2**20
 
@@ -129,7 +129,7 @@ class Request:
     ) -> tf.data.Dataset:
         def generate(seed: int) -> Any:
             pieces = rows.stream(self.batch_size or 1, self.shuffle_buffer, abs(int(seed)))
-            return map(to_tensors, pieces)
+            return shutdown.stoppable(map(to_tensors, pieces))
 
         @tf.autograph.experimental.do_not_convert
         def read(seed: Any) -> tf.data.Dataset:

@@ -1,11 +1,15 @@
 """Labels, shuffling, and files that change while they are streamed."""
 
 import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
+from kerasprefetch.data.tables import shutdown
 from tests.data.source_helpers import elements
 from tests.data.tables.helpers import parquet
 
@@ -88,3 +92,22 @@ def test_a_change_shows_on_a_file_system_without_times():
     write("id\n2\n")
     with pytest.raises(tf.errors.OpError, match="has changed"):
         list(dataset)
+
+
+def test_exit_waits_for_a_stream_that_is_being_read(monkeypatch):
+    monkeypatch.setattr(shutdown, "_exiting", threading.Event())
+    started, finished = threading.Event(), []
+
+    def slow():
+        started.set()
+        shutdown._exiting.wait(30)
+        time.sleep(0.05)
+        finished.append(True)
+        yield 1
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(list, shutdown.stoppable(slow()))
+        started.wait(30)
+        shutdown._wait_for_streams()
+        assert finished
+        assert "exiting" in str(reading.exception())
