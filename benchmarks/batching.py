@@ -94,7 +94,7 @@ def race(pipelines, rows, rounds=3):
     rates = {name: rows / statistics.median(seconds) for name, seconds in times.items()}
     peer = next(iter(rates.values()))
     for name, rate in rates.items():
-        print(f"  {name:<44}{rate:>10,.0f} records a second {rate / peer:>6.1f}x")
+        print(f"  {name:<44}{rate:>10,.0f} records per second {rate / peer:>6.1f}x")
 
 
 def speed(sentences, folders):
@@ -114,7 +114,7 @@ def speed(sentences, folders):
             "batch_by_tokens(512)": ours(folder, kp.data.batch_by_tokens(512, **fast)),
         }
         if copies == 1:
-            pipelines["bucket_by_length, an element at a time"] = ours(
+            pipelines["bucket_by_length, single elements"] = ours(
                 folder, kp.data.bucket_by_length(BATCH_SIZE, seed=0), batch_size=None
             )
         race(pipelines, rows, rounds)

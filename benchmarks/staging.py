@@ -1,4 +1,4 @@
-"""How well `stage` overlaps a producer with a consumer, and what it costs an element."""
+"""How well `stage` overlaps a producer with a consumer, and what it costs per element."""
 
 import argparse
 import os
@@ -42,7 +42,7 @@ def reading(dataset: tf.data.Dataset, work: Callable = lambda _: None) -> Callab
 def report(title: str, seconds: dict[str, float], count: int, peer: float) -> None:
     print(f"\n{title}")
     for name, total in seconds.items():
-        print(f"  {name:<36}{total / count * 1e6:9.0f} µs an element{total / peer:8.2f}×")
+        print(f"  {name:<36}{total / count * 1e6:9.0f} µs per element{total / peer:8.2f}×")
 
 
 def wait(core: int) -> None:

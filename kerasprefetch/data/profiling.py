@@ -25,11 +25,11 @@ class Profile:
         elements: The number of elements read. In a dataset of batches, each row is one.
         batches: The number of batches read, or `None` for a dataset of single elements.
         elements_per_second: The rate over the whole run, `step` included.
-        padding_share: The share of the batches that is padding, or for ragged and sparse batches
-            would be. `None` without batches or without a variable axis.
+        padding_share: The fraction of the batches that is padding, or that would be if ragged and
+            sparse batches were padded. `None` without batches or without a variable axis.
         first_wait_seconds: The time until the first batch came.
         wait_seconds: The time spent waiting for all batches, the first included.
-        wait_share: The share of the time spent waiting and not in `step`, or `None` without one.
+        wait_share: The fraction of the time spent waiting and not in `step`; `None` without one.
             The first batch is left out, since it pays for filling buffers and tracing.
         histogram: How many elements have each length.
         advice: What to try next.

@@ -24,17 +24,17 @@ def from_tfds(
     Needs the extra `kerasprefetch[tfds]`. `Text` features are strings, `ClassLabel` features
     integers, and `Sequence` features variable-length, ragged if nested. Nothing is padded: batch
     with `ragged_batch` or `bucket_by_length`. The dataset runs on the tf.data service, and
-    tf.distribute shares it between any number of workers.
+    tf.distribute shards it between any number of workers.
 
     Args:
         name_or_builder: A name such as `"imdb_reviews"`, the folder of a prepared dataset, or a
             `tfds.core.DatasetBuilder`.
         split: A split or slice, such as `"train"` or `"train[:10%]+test"`, or a list of them.
-        as_supervised: Yield the dataset's `(input, label)` tuples, not dicts.
-        with_info: Also return the `tfds.core.DatasetInfo`. `info.features["label"].names` has
+        as_supervised: Yields the dataset's `(input, label)` tuples, not dicts.
+        with_info: Also returns the `tfds.core.DatasetInfo`. `info.features["label"].names` has
             the names of the labels, and `info.supervised_keys` the keys of the input and label.
         data_dir: Where a named dataset is kept.
-        shuffle_files: Read the files in a new order each epoch.
+        shuffle_files: Reads the files in a new order in each epoch.
         seed: Makes that order repeatable.
 
     Returns:
@@ -57,7 +57,7 @@ def from_tfds(
     config = tfds.ReadConfig(
         shuffle_seed=sources.agreed_seed(seed),
         shuffle_reshuffle_each_iteration=True,
-        # A worker of the tf.data service sees only a share, so must not assert or cache the whole.
+        # A worker of the tf.data service sees only a shard, so it must not assert or cache it all.
         assert_cardinality=False,
         try_autocache=False,
     )

@@ -1,4 +1,4 @@
-"""Batches of elements of like length."""
+"""Batches of elements of similar length."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -30,16 +30,16 @@ def bucket_by_length(
     with_lengths: bool = False,
     with_positions: bool = False,
 ) -> elements.Transform:
-    """Batches elements of like length, so that little padding is needed.
+    """Batches elements of similar length, so that little padding is needed.
 
     Without `boundaries` it sorts a pool of elements by length, cuts the pool into batches and
-    shuffles those; at most one batch an epoch is short. With or without them, the number of
+    shuffles those; at most one batch per epoch is short. With or without them, the number of
     batches does not depend on the order of the input, so a plain `keras.Model` trains on whole
     epochs. Elements are mixed only within a pool, so shuffle a large sorted input first.
 
     Args:
         batch_size: The number of elements in a batch. With `boundaries` it may be a list with one
-            size a bucket, from the shortest bucket to the longest.
+            size per bucket, from the shortest bucket to the longest.
         boundaries: The lengths, in any order, at which a new bucket begins: `[10, 20]` makes the
             buckets 0 to 9, 10 to 19, and 20 or more.
         length: What to measure. A key (at any depth) or a tuple index names a part with a variable
@@ -48,12 +48,12 @@ def bucket_by_length(
             axis, with a dict's keys taken in sorted order.
         pad: Whether to make variable axes dense, padded to the batch's longest row. If not, they
             are ragged, and sparse parts stay sparse.
-        batched: Whether the input is batches, of any sizes, to be cut anew. This is the fast path:
-            nothing is done an element at a time.
+        batched: Whether the input is batches, of any sizes, to be regrouped. This is the fast path,
+            since no work is done per element.
         seed: Makes the run repeatable. Its epochs still differ from one another.
         shuffle: Whether batches come in random order. By default they do, except with `boundaries`
             and no `seed`, when each comes as soon as it is full.
-        pool_size: How many batches' worth of elements are sorted together. Memory follows it.
+        pool_size: How many batches' worth of elements are sorted together. It sets the memory use.
         padding_values: With `pad`, one value, or a nest like an element in which keys may be left
             out. The default is 0, or `""` for strings.
         with_lengths: With `pad`, adds the lengths of each padded part. In a dict, `ids` gains
@@ -104,22 +104,22 @@ def batch_by_tokens(
     with_lengths: bool = False,
     with_positions: bool = False,
 ) -> elements.Transform:
-    """Batches elements of like length, as many as fit: rows times longest row <= `max_tokens`.
+    """Batches elements of similar length, as many as fit: rows times longest row <= `max_tokens`.
 
     A longer element goes in a batch of its own, and an empty one counts as one token.
 
     The number of batches is unknown, and changes between epochs when the input is shuffled. A
     plain `keras.Model` cuts later epochs to the length of the first, and so cannot train on whole
-    epochs of this transform: use `kp.Model`, or call `fit` once an epoch.
+    epochs of this transform: use `kp.Model`, or call `fit` once per epoch.
 
     Args:
-        max_tokens: The most that a batch may hold once it is padded.
+        max_tokens: The most tokens that a batch may hold, padding included.
         length: What to measure: a key, a tuple index or a function, as in `bucket_by_length`.
         pad: Whether to make variable axes dense, padded to the batch's longest row.
-        batched: Whether the input is batches, of any sizes, to be cut anew: the fast path.
+        batched: Whether the input is batches, of any sizes, to be regrouped: the fast path.
         seed: Makes the run repeatable. Its epochs still differ from one another.
         shuffle: Whether batches come in random order.
-        pool_size: How many batches' worth of tokens are sorted together. Memory follows it.
+        pool_size: How many batches' worth of tokens are sorted together. It sets the memory use.
         padding_values: With `pad`, what to pad with, as in `bucket_by_length`.
         with_lengths: With `pad`, adds each padded part's lengths, as in `bucket_by_length`.
         with_positions: Whether to yield `(positions, batch)`, as `predict_in_order` takes.

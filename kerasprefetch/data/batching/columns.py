@@ -1,4 +1,4 @@
-"""Any nest as columns, which are dense or ragged tensors with one row an element, and back.
+"""Any nest as columns, which are dense or ragged tensors with one row per element, and back.
 
 A dense or ragged part is one column. A sparse part is three: indices, values and shape.
 """
@@ -84,7 +84,7 @@ def _of_batch(part: Any) -> Any:
         part.dense_shape[0],
         validate=False,
     )
-    # A batch has forgotten its rows' own shapes, so a row ends at its last entry.
+    # A batch does not keep its rows' own shapes, so a row ends at its last entry.
     varies = tf.constant([size is None for size in shape], tf.bool)
     shapes = tf.where(varies, lengths.sparse_sizes(part), part.dense_shape[1:])
     return indices, indices.with_values(part.values), tf.ensure_shape(shapes, [None, shape.rank])

@@ -59,7 +59,7 @@ def _select(spec: Any, length: str | int) -> tuple[str, Any]:
 
 
 def call(length: Callable[..., Any], args: tuple[Any, ...], batched: bool) -> tf.Tensor:
-    """The int64 result of the user's function: a scalar, or with `batched` one value a row."""
+    """The int64 result of the user's function: a scalar, or with `batched` one value per row."""
     result = length(*args)
     if isinstance(result, tf.Tensor | int):
         result = tf.convert_to_tensor(result)

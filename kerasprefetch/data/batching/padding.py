@@ -92,7 +92,7 @@ def _scalar(value: Any, dtype: tf.DType, name: str) -> tf.Tensor:
     if tf.nest.is_nested(plain) or np.ndim(plain):
         raise error
     plain = plain.item() if isinstance(plain, np.generic | np.ndarray) else plain
-    # TensorFlow would wrap such a value round.
+    # TensorFlow would let such a value overflow.
     if dtype.is_integer and not (isinstance(plain, int) and dtype.min <= plain <= dtype.max):
         raise error
     try:

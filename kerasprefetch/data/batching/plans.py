@@ -1,4 +1,4 @@
-"""Which rows of a pool share a batch. Each plan sees the rows' lengths and nothing else."""
+"""Which rows of a pool go into the same batch. A plan sees only the rows' lengths."""
 
 import dataclasses
 from typing import Protocol
@@ -13,7 +13,7 @@ class Plan(Protocol):
 
     @property
     def batch_weight(self) -> int:
-        """How much of `weigh` a batch holds, by which a pool is known to be full."""
+        """The size of a batch in the units of `weigh`, which tells when a pool is full."""
 
     def weigh(self, lengths: tf.Tensor) -> tf.Tensor:
         """How much of a pool these rows fill."""
@@ -109,7 +109,7 @@ class Buckets:
 
 
 def _order(keys: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
-    """The order that sorts `keys`. Ties stay as they are, or with a `seed` fall at random."""
+    """The order that sorts `keys`. Ties stay as they are, or with a `seed` are shuffled."""
     if seed is not None:
         # Otherwise a file sorted by class would give batches of one class.
         noise = tf.random.stateless_uniform(tf.shape(keys), seed, 0, _TIE_BREAKERS, tf.int64)

@@ -26,7 +26,7 @@ def regroup(
         chunks: Tuples of columns. The first holds the lengths, and is left out of the result.
         plan: How to cut a pool.
         pool_size: How many batches' worth of rows to collect before cutting.
-        seed: Mixes rows of equal length and a pool's batches, anew each epoch; `None` does not.
+        seed: Mixes rows of equal length and a pool's batches, anew in each epoch; `None` does not.
         count: The cardinality to report, negative if `chunks` has none, or `None` if it cannot
             be told from that of `chunks`.
     """
@@ -76,7 +76,7 @@ def regroup(
     if count is None:
         return _compat.light_unbatch(groups, None)
     # Claim too many batches, and let `take` lower the cardinality to the true one.
-    # `assert_cardinality` would fail on a tf.data service worker, which sees only its own share.
+    # `assert_cardinality` would fail on a tf.data service worker, which sees only its own shard.
     return _compat.light_unbatch(groups, _MOST_BATCHES_A_CHUNK).take(tf.maximum(count, -1))
 
 

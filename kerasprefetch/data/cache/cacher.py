@@ -14,7 +14,7 @@ from kerasprefetch import _validation
 Decoder = Callable[[Any], Any]
 
 # What CPython spends on an entry: its key, its size, a slot in a dict and an object's header.
-_BYTES_AN_ENTRY = 200
+_BYTES_PER_ENTRY = 200
 
 
 class Cacher(abc.ABC):
@@ -63,7 +63,7 @@ class Cacher(abc.ABC):
         return self[index] if index in self else None  # noqa: SIM401
 
     def _fetch(self, index: int, decode: Decoder) -> Any:
-        """What `decode` makes of the entry, or `None` for a miss. Counts either."""
+        """The entry, decoded by `decode`, or `None` for a miss. Counts the hit or miss."""
         return self._counted(decode(self._get(index)))
 
     def _counted(self, result: Any) -> Any:
@@ -125,7 +125,7 @@ class Memory(Cacher):
     evicting the oldest entry would discard each one before its next use.
 
     Args:
-        max_bytes: The most to keep, counting 200 bytes of bookkeeping an entry. `None` is no limit.
+        max_bytes: The most to keep, counting 200 bytes of overhead per entry. `None` is no limit.
 
     Example:
         >>> cacher = kp.data.cachers.Memory(max_bytes=1000)
@@ -148,7 +148,7 @@ class Memory(Cacher):
 
     def __setitem__(self, index: int, value: Any) -> None:
         index = as_index(index)
-        size = _size(value) + _BYTES_AN_ENTRY
+        size = _size(value) + _BYTES_PER_ENTRY
         with self._lock:
             _, old_size = self._entries.get(index, (None, 0))
             self._used -= old_size

@@ -8,14 +8,14 @@ from pathlib import Path
 
 FORMAT_VERSION = 1
 FILE_NAME = "kerasprefetch-cache.sqlite"
-BYTES_AN_ENTRY = 24
+BYTES_PER_ENTRY = 24
 PAGE_BYTES = 4096
 LOCK_SECONDS = 10.0
 
-# The log goes before the database, so that a kill between two removals leaves it no orphan.
+# The log goes before the database, so that a kill in between leaves no log without one.
 _OWN_FILES = tuple(FILE_NAME + suffix for suffix in ("-wal", "-shm", "-journal", ""))
 _SYSTEM_FILES = (".DS_Store", "lost+found")
-# A larger number in the header is damage, not a release of the future.
+# A larger number in the header is damage, not a later release.
 _LAST_PLAUSIBLE_VERSION = 0xFFFF
 
 _SCHEMA = f"""
@@ -24,9 +24,9 @@ CREATE TABLE IF NOT EXISTS entries
 (id INTEGER PRIMARY KEY, checksum INTEGER, kind INTEGER, data BLOB);
 CREATE TABLE IF NOT EXISTS usage AS SELECT 0 AS bytes;
 CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON entries
-BEGIN UPDATE usage SET bytes = bytes + length(new.data) + {BYTES_AN_ENTRY}; END;
+BEGIN UPDATE usage SET bytes = bytes + length(new.data) + {BYTES_PER_ENTRY}; END;
 CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON entries
-BEGIN UPDATE usage SET bytes = bytes - length(old.data) - {BYTES_AN_ENTRY}; END;
+BEGIN UPDATE usage SET bytes = bytes - length(old.data) - {BYTES_PER_ENTRY}; END;
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

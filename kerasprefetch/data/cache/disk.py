@@ -118,7 +118,7 @@ class Disk(Cacher):
         ).fetchone()
         # Entries seldom fill their pages, so the file can be larger than their sum.
         used = max(used, (pages - free) * database.PAGE_BYTES - _SPARE_BYTES)
-        return bool(used + size + database.BYTES_AN_ENTRY <= self.max_bytes)
+        return bool(used + size + database.BYTES_PER_ENTRY <= self.max_bytes)
 
     def _attempt(self, action: Callable[[sqlite3.Connection], T]) -> T | None:
         """The result of `action`, or `None` after a fault of the file or the disk."""
@@ -139,7 +139,7 @@ class Disk(Cacher):
                 return None
 
     def _open(self, damage: Exception | None = None) -> None:
-        """Connects as well as the disk allows. After `damage`, to a new file."""
+        """Connects for writing, or failing that for reading. After `damage`, to a new file."""
         self._connection: sqlite3.Connection | None = None
         try:
             if damage is not None:

@@ -21,7 +21,7 @@ HIT, STORE, SKIP = (np.array(verdict, np.int32) for verdict in range(3))
 
 _HEADER_BYTES = 32
 _INPUT_BYTES = 8
-# So many entries made from other inputs, and so many for each hit, look like a shuffle.
+# A shuffle is suspected once entries from other inputs reach this count and this ratio to hits.
 _MOVED_AT_LEAST, _MOVED_A_HIT = 8, 4
 
 
@@ -41,7 +41,7 @@ class Entries:
         self._lock = threading.Lock()
 
     def look_up(self, ticket: np.ndarray) -> list[Any]:
-        """`HIT` and the tensors, or what to do with the result and blanks.
+        """`HIT` and the tensors. For a miss, what to do with the result, and placeholders.
 
         Args:
             ticket: Three int64: the index, and the fingerprints of the state and of the input.

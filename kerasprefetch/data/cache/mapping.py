@@ -121,7 +121,7 @@ def _trace_key(key: Callable[..., Any], dataset: tf.data.Dataset) -> Callable[[A
 
 
 def _once_a_pass(function: Callable[[], tf.Tensor]) -> tf.data.Dataset:
-    """The value that `function` gives when an iterator starts, without end."""
+    """The value that `function` gives when an iterator starts, repeated forever."""
 
     @tf.autograph.experimental.do_not_convert
     def repeated(_: tf.Tensor) -> tf.data.Dataset:
@@ -134,7 +134,7 @@ def _once_a_pass(function: Callable[[], tf.Tensor]) -> tf.data.Dataset:
 def _look_up_or_compute(
     entries: Entries, ticket: tf.Tensor, compute: Callable[[], Any], dtypes: list[tf.DType]
 ) -> list[tf.Tensor]:
-    # The cache changes no result, so it is no state that an iterator's checkpoint would lack.
+    # The cache changes no result, so an iterator's checkpoint does not need to hold it.
     verdict, *found = tf.numpy_function(
         entries.look_up, [ticket], [tf.int32, *dtypes], stateful=False
     )

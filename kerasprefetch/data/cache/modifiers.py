@@ -124,7 +124,7 @@ class UpToIndex(_Range):
 
 
 class FromIndex(_Range):
-    """Caches `index` and the indices above it: just those that `UpToIndex` leaves.
+    """Caches `index` and the indices above it: exactly those that `UpToIndex` leaves.
 
     Args:
         index: The first index that is cached.
@@ -152,7 +152,7 @@ class UpToPercentage(UpToIndex):
     """Caches the first `p` of `length` samples, rounded down.
 
     Args:
-        p: A share from 0 to 1.
+        p: A fraction from 0 to 1.
         length: How many samples there are.
         cacher: Where to keep the results.
 
@@ -166,10 +166,10 @@ class UpToPercentage(UpToIndex):
 
 
 class FromPercentage(FromIndex):
-    """Caches all but the first `p` of `length` samples: just those that `UpToPercentage` leaves.
+    """Caches all but the first `p` of `length` samples: exactly those that `UpToPercentage` leaves.
 
     Args:
-        p: A share from 0 to 1.
+        p: A fraction from 0 to 1.
         length: How many samples there are.
         cacher: Where to keep the results.
 

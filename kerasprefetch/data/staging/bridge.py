@@ -1,4 +1,4 @@
-"""The two ways out of a worker's buffer: straight to Python, and back into a graph."""
+"""Reading a worker's buffer, either directly from Python or from a graph."""
 
 import functools
 import itertools
@@ -83,7 +83,7 @@ class Bridge:
         self._callbacks = _Callbacks(pipeline)
 
     def dataset(self, reader: Reader | None = None) -> tf.data.Dataset:
-        """A dataset of what `reader` gets, or with none, of a new pass for each iterator."""
+        """A dataset of `reader`'s elements. Without a reader, each iterator gets a new pass."""
         interrupts.watch()
         number = _NEW_READER if reader is None else self._callbacks.register(reader)
         return _compat.GeneratedDataset(

@@ -1,4 +1,4 @@
-"""Staging: a function and all before it, in the background."""
+"""Staging: a function and the pipeline before it, in the background."""
 
 import functools
 import re
@@ -28,7 +28,7 @@ def stage(
     name: str | None = None,
     max_ignored_in_a_row: int = 1000,
 ) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
-    """Runs `fn` and all before it in the background, behind a bounded buffer.
+    """Runs `fn` and the pipeline before it in the background, with a bounded buffer.
 
     The end of the input always ends the stage normally. An error that is neither closing nor
     ignored reaches the consumer with its own type and message, after the elements before it.
@@ -54,7 +54,7 @@ def stage(
             `closed_exception_types` keeps its order, so that closing loses no earlier element.
         name: Shown in errors and in the profiler.
         max_ignored_in_a_row: How many errors in a row may be ignored. The next one is raised and
-            ends the stream, since a missing file fails for ever.
+            ends the stream, since a missing file fails forever.
 
     Returns:
         A function for `dataset.apply`.
@@ -112,7 +112,7 @@ def _with_feed(fn: Any, feed: Any) -> Callable[..., Any] | None:
 
 
 def _in_own_pool(dataset: tf.data.Dataset, num_threads: int) -> tf.data.Dataset:
-    # The option `private_threadpool_size` would take in the steps after the stage too.
+    # The option `private_threadpool_size` would cover the steps after the stage too.
     variant = tf.raw_ops.PrivateThreadPoolDataset(
         input_dataset=tf.data.experimental.to_variant(dataset),
         num_threads=num_threads,

@@ -16,7 +16,7 @@ from kerasprefetch.data.staging.policy import Failure, Policy, describe
 
 _logger = logging.getLogger("kerasprefetch")
 
-# Waits come in short turns, so that Ctrl-C and cancellation get theirs.
+# Each wait is short, so that Ctrl-C and cancellation are noticed.
 _TURN_SECONDS = 0.05
 _EXIT_SECONDS = 0.3
 _LOGGED_IN_FULL = 5

@@ -14,7 +14,7 @@ from kerasprefetch._values import nests
 from kerasprefetch.data import example_format
 from kerasprefetch.data.tfrecords import stream
 
-# How much of other people's files is looked at for the names of their features.
+# How much of the files of other programs is searched for the names of their features.
 _SAMPLE_FILES = 16
 _SAMPLE_RECORDS = 10_000
 _SAMPLE_BATCH = 40
@@ -75,7 +75,7 @@ class Parser:
 
     @property
     def one_at_a_time(self) -> bool:
-        """Whether single elements cannot be had by unbatching.
+        """Whether single elements cannot be made by unbatching.
 
         Some parts take their shape from the longest row of a batch, and TensorFlow 2.20 crashes on
         unbatching a dense one with no values.

@@ -86,7 +86,7 @@ def _pipeline(
 ) -> tf.data.Dataset:
     seed = sources.agreed_seed(seed) if shuffle_buffer else None
     counted = all(span.records >= 0 for span in spans)
-    # Records of our own that pass their checksum are sure to parse, so need not carry an origin.
+    # Our own records always parse if their checksum is right, so they need no origin.
     trusted = counted and not reader.validate
 
     def parse(batch: Any) -> Any:
