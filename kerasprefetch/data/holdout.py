@@ -125,7 +125,7 @@ def _selector(key: Key, spec: Any) -> Callable[[Any], Any]:
     if callable(key):
         converted = tf.function(key)  # As in `dataset.map`, it may use Python's `if`.
         return lambda element: converted(*element) if type(spec) is tuple else converted(element)
-    keys = list(key) if isinstance(key, list | tuple) else [key]
+    keys: list[Any] = list(key) if isinstance(key, list | tuple) else [key]
     for each in keys:
         if not isinstance(each, str | int) or len(_find(each, spec)) != 1:
             names = ", ".join(elements.named_parts(spec))

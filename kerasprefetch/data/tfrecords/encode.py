@@ -80,7 +80,7 @@ def _weight(feature: _Feature) -> int:
 
 
 def _without_sparse(names: list[str], row: Any) -> dict[str, Any]:
-    parts = {}
+    parts: dict[str, Any] = {}
     for name, part in zip(names, elements.parts(row), strict=True):
         if isinstance(part, tf.SparseTensor):
             parts |= _sparse_features(name, part.values, part.indices, part.dense_shape)
