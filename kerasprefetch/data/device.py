@@ -108,7 +108,7 @@ class _Placed(_compat.DatasetView):
 
     @functools.cached_property
     def _on_device(self) -> tf.data.Dataset:
-        # tf.data boxes a ragged or sparse part in a variant, whose contents the copy leaves behind.
+        # tf.data wraps a ragged or sparse part in a variant, whose contents the copy leaves behind.
         with tf.device("CPU:0"):
             plain = _compat.unbox(self.source)
         copied = plain.apply(tf.data.experimental.prefetch_to_device(self.device, self.buffer_size))

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from kerasprefetch._ops.padding import splits_of
 from kerasprefetch._values import nests
+from kerasprefetch.data import example_retyping
 
 _KEPT_AS_BITS = (tf.float64, tf.uint64)
 _LISTS = {tf.string: "bytes_list", tf.int64: "int64_list", tf.float32: "float_list"}
@@ -137,36 +138,11 @@ def well_formed(records: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
     message unless it is UTF-8. That of `tf.SequenceExample` reads the same framing and names the
     record. Asked for a feature that none has, it skips all values.
     """
-    records = _keys_first(records)
+    records = example_retyping.keys_first(records)
     absent = {"kerasprefetch/absent": tf.io.FixedLenFeature([], tf.string, "")}
     context, _, _ = tf.io.parse_sequence_example(records, absent, example_names=origins)
     # An op whose outputs go unused would be optimized away, even as a control dependency.
     return records + context["kerasprefetch/absent"]
-
-
-def _keys_first(records: tf.Tensor) -> tf.Tensor:
-    """`records`, with each map entry's key before its value, as the sequence parser demands."""
-    data = tf.io.decode_raw(tf.strings.reduce_join(records), tf.uint8)
-    # Without the bytes that have the top bit set, every length is one byte long.
-    places = tf.where(data < 0x80)[:, 0]
-    data = tf.gather(data, places)
-    # An entry starts (0x0A, length), at once its value does (0x12, length), and a list follows.
-    found = tf.where(tf.equal(data[:-4], 0x0A) & tf.equal(data[2:-2], 0x12))[:, 0]
-    is_list = tf.equal(tf.gather(data, found + 4)[:, None], [0x0A, 0x12, 0x1A])
-    starts = tf.gather(places, found[tf.reduce_any(is_list, axis=1)])
-    ends = tf.cumsum(tf.cast(tf.strings.length(records), tf.int64))
-    suspects = tf.unique(tf.searchsorted(ends, starts, "right")).y
-
-    def rewrite() -> tf.Tensor:
-        # Protobuf's own parser takes any order, but is slow and does not name a damaged record.
-        message, fields = "tensorflow.SequenceExample", ["context", "feature_lists"]
-        sizes, values = tf.io.decode_proto(
-            tf.gather(records, suspects), message, fields, [tf.string] * 2, sanitize=True
-        )
-        ordered = tf.io.encode_proto(sizes, values, fields, message)
-        return tf.tensor_scatter_nd_update(records, suspects[:, None], ordered)
-
-    return tf.ensure_shape(tf.cond(tf.size(suspects) > 0, rewrite, lambda: records), records.shape)
 
 
 def parse_features(

@@ -1,4 +1,4 @@
-"""Rewrites serialized `tf.Example`s so that they fit a spec. Stock ops only.
+"""Rewrites serialized `tf.Example`s that the stock parsers would refuse. Stock ops only.
 
 Training converts what it reads to the model's inputs, so a model can train on records whose
 features have other types than its inputs, or are named by position. The stock parser can read a
@@ -19,6 +19,31 @@ _SEPARATOR = b"\n\x02\n\x00"
 # As the bits of a float64, integers up to this size would be numbers that no data holds.
 _LARGEST_INTEGER = 2**50
 _SMALLEST_FLOAT = 2.0**-200
+
+
+def keys_first(records: tf.Tensor) -> tf.Tensor:
+    """`records`, with each map entry's key before its value, as the sequence parser demands."""
+    data = tf.io.decode_raw(tf.strings.reduce_join(records), tf.uint8)
+    # Without the bytes that have the top bit set, every length is one byte long.
+    places = tf.where(data < 0x80)[:, 0]
+    data = tf.gather(data, places)
+    # An entry starts (0x0A, length), at once its value does (0x12, length), and a list follows.
+    found = tf.where(tf.equal(data[:-4], 0x0A) & tf.equal(data[2:-2], 0x12))[:, 0]
+    is_list = tf.equal(tf.gather(data, found + 4)[:, None], [0x0A, 0x12, 0x1A])
+    starts = tf.gather(places, found[tf.reduce_any(is_list, axis=1)])
+    ends = tf.cumsum(tf.cast(tf.strings.length(records), tf.int64))
+    suspects = tf.unique(tf.searchsorted(ends, starts, "right")).y
+
+    def rewrite() -> tf.Tensor:
+        # Protobuf's own parser takes any order, but is slow and does not name a damaged record.
+        message, fields = "tensorflow.SequenceExample", ["context", "feature_lists"]
+        sizes, values = tf.io.decode_proto(
+            tf.gather(records, suspects), message, fields, [tf.string] * 2, sanitize=True
+        )
+        ordered = tf.io.encode_proto(sizes, values, fields, message)
+        return tf.tensor_scatter_nd_update(records, suspects[:, None], ordered)
+
+    return tf.ensure_shape(tf.cond(tf.size(suspects) > 0, rewrite, lambda: records), records.shape)
 
 
 def retyped(

@@ -137,14 +137,14 @@ def of_function(traced: tracing.Traced) -> Endpoint:
 
 def of_model(model: Any, preprocess: Any, input_spec: Any) -> Endpoint:
     """The endpoint that runs `preprocess` and then `model`, as in `predict`."""
-    front = list(preprocess) if isinstance(preprocess, (list, tuple)) else [preprocess]
-    front = [] if preprocess is None else front
-    if not all(map(callable, front)):
+    before = list(preprocess) if isinstance(preprocess, (list, tuple)) else [preprocess]
+    before = [] if preprocess is None else before
+    if not all(map(callable, before)):
         expected = "a layer, a model, a function or a list of them"
         raise _validation.bad_argument("preprocess", expected, preprocess)
     if not model.built:
         raise ValueError(f'Model "{model.name}" is not built. Train it or call it before export.')
-    steps = [*front, *_unchained(model)]
+    steps = [*before, *_unchained(model)]
 
     @tf.autograph.experimental.do_not_convert
     def predict(*arguments: Any) -> Any:
@@ -153,8 +153,8 @@ def of_model(model: Any, preprocess: Any, input_spec: Any) -> Endpoint:
             arguments = (step(*arguments, **options),)
         return arguments[0]
 
-    signature, inputs = _inputs_of(steps[0], input_spec, predict if not front else None)
-    layers = _layers_in(model, *itertools.chain.from_iterable(map(_layers_used_by, front)))
+    signature, inputs = _inputs_of(steps[0], input_spec, predict if not before else None)
+    layers = _layers_in(model, *itertools.chain.from_iterable(map(_layers_used_by, before)))
     output_names = getattr(model, "output_names", None) or ()
     return Endpoint(predict, signature, inputs, layers, output_names, by_row=True)
 

@@ -105,7 +105,8 @@ def _nodes_by_op(graph: tf.Graph) -> dict[str, list[Any]]:
     functions = {function.signature.name: function for function in definition.library.function}
     found = {}
     for op in definition.node:
-        nodes, seen = [op], set()
+        nodes = [op]
+        seen: set[str] = set()
         for node in nodes:
             called = {
                 f.name for value in node.attr.values() for f in (value.func, *value.list.func)
