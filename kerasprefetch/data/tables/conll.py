@@ -34,15 +34,15 @@ class ConllReader(files.Reader):
         tokens = [line for line in tokens if not line.startswith("#")] or tokens
         if not tokens:
             raise ValueError(f"{self.path} is empty.")
-        self._tabs = 2 * sum("\t" in line for line in tokens) >= len(tokens)
-        widths = collections.Counter(len(_split(line, self._tabs)) for line in tokens)
+        self._tabs = all("\t" in line for line in tokens)
+        widths = collections.Counter(len(_split(line)) for line in tokens)
         self._width = widths.most_common(1)[0][0]
         if self._width < 2:
             raise ValueError(
                 f"{self.path}: expected CoNLL-U, or two or more columns separated by tabs or "
                 f"spaces. Received: {tokens[0]!r:.80}"
             )
-        numbered = 2 * sum(bool(_is_id(_split(t, self._tabs)[0])) for t in tokens) > len(tokens)
+        numbered = 2 * sum(bool(_is_id(_split(t)[0])) for t in tokens) > len(tokens)
         declared = sample[0].lower().partition("# global.columns =")[2].split()
         if declared or (numbered and self._width == len(_CONLLU)):
             self.present, self._conllu = declared or _CONLLU, True
@@ -63,7 +63,7 @@ class ConllReader(files.Reader):
 
     def _counts_tokens(self, sample: list[str]) -> bool:
         """Whether the first column numbers the tokens of each sentence."""
-        firsts = [_split(line, self._tabs)[0] if line else "" for line in sample]
+        firsts = [_split(line)[0] if line else "" for line in sample]
         pairs = [(a, b) for a, b in itertools.pairwise(firsts) if a and b and a[0] != "#"]
         return bool(pairs) and all(a.isdecimal() and b == str(int(a) + 1) for a, b in pairs)
 
@@ -153,13 +153,17 @@ class ConllReader(files.Reader):
 
     def _cells(self, line: str, number: int, in_sentence: bool) -> list[str] | None:
         """The cells of a token, or `None` for a comment."""
-        cells = _split(line, self._tabs)
+        cells = _split(line)
         if line[0] == "#":
             # In a column file, "#" and "#hashtag" are tokens if they have all their columns.
-            doubtful = len(cells) != self._width or (not self._tabs and _is_metadata(line))
+            prose = "\t" not in line and (self._tabs or _is_metadata(line))
+            doubtful = prose or len(cells) != self._width
             if (self._conllu and self.present[0] == "id") or (doubtful and not in_sentence):
                 return None
-        if len(cells) != self._width and len(spaced := _split(line, False)) == self._width:
+        if (
+            len(cells) != self._width
+            and len(spaced := _split(line.replace("\t", " "))) == self._width
+        ):
             return spaced
         if len(cells) != self._width:
             raise ValueError(
@@ -169,9 +173,9 @@ class ConllReader(files.Reader):
         return cells
 
 
-def _split(line: str, tabs: bool) -> list[str]:
-    if not tabs:
+def _split(line: str) -> list[str]:
+    if "\t" not in line:
         # `str.split()` would also split at a no-break space, which can be part of a token.
-        return [cell for cell in line.replace("\t", " ").split(" ") if cell]
+        return [cell for cell in line.split(" ") if cell]
     cells = line.split("\t")
     return [cell.strip(" ") or cell for cell in cells] if " " in line else cells

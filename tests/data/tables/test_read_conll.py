@@ -68,6 +68,11 @@ def test_column_files_as_people_save_them(load, content):
     assert load(content, ["words", "tags"]) == {"words": WORDS, "tags": TAGS}
 
 
+def test_each_line_may_have_its_own_separator(load):
+    assert load("Do AUX\nn't\tPART\n\n\n# SYM")["words"] == [[b"Do", b"n't"], [b"#"]]
+    assert load("# comment\n10 000\tNUM\n")["words"] == [[b"10 000"]]
+
+
 def test_columns_are_named_or_chosen(load):
     assert list(load(NEWS, stream=True)) == ["words", "column_1", "tags"]
     assert load(NEWS, ["token", "pos", "ner"])["ner"] == TAGS
