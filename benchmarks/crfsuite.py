@@ -10,7 +10,9 @@ Rows = list[list[str]]
 
 
 def shape(word: str) -> str:
-    kinds = ("X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word)
+    kinds = (
+        "X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word
+    )
     return "".join(kind for kind, _ in itertools.groupby(kinds))
 
 

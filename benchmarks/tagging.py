@@ -1,18 +1,23 @@
-"""Part-of-speech tagging on UD English EWT beside stock Keras, and the example tagger's accuracy.
+"""The ready-made tagger beside CRFsuite, and a ragged BiLSTM beside stock Keras.
 
-    python -m benchmarks.tagging --data-dir DIR [--only speed accuracy]
+    python -m benchmarks.tagging --data-dir DIR [--only slots accuracy small speed]
 
-DIR holds `ud_en_ewt/train.conllu.gz`, `dev.conllu.gz` and `test.conllu.gz`.
+DIR holds `snips/SPLIT.jsonl.gz` and `ud_en_ewt/SPLIT.conllu.gz`, for train, dev and test.
 """
 
 import argparse
+import gzip
+import json
+import random
 import time
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 import kerasprefetch as kp
+from benchmarks import crfsuite, harness
 from examples import tag_tokens
 
 NUM_BINS, WIDTH, UNITS, BATCH_SIZE = 2**18, 64, 64, 32
@@ -101,23 +106,91 @@ def speed(splits, held_out, stock_batches):
         print(line, flush=True)
 
 
+def snips(folder, split):
+    with gzip.open(folder / "snips" / f"{split}.jsonl.gz", "rt", encoding="utf-8") as file:
+        return [list(zip(r["tokens"], r["tags"], strict=True)) for r in map(json.loads, file)]
+
+
+def ewt(folder, split):
+    return tag_tokens.read_conll(folder / "ud_en_ewt" / f"{split}.conllu.gz")
+
+
+def proper_names(folder, split):
+    """EWT's runs of proper nouns as spans: cased web text in which most names are new."""
+
+    def spell(tags):
+        return [
+            "O" if tag != "PROPN" else "I-NAME" if before == tag else "B-NAME"
+            for before, tag in zip(["", *tags], tags, strict=False)
+        ]
+
+    sentences, labels = columns(ewt(folder, split))
+    return [list(zip(w, spell(t), strict=True)) for w, t in zip(sentences, labels, strict=True)]
+
+
+def columns(sentences):
+    return [[[pair[i] for pair in row] for row in sentences] for i in (0, 1)]
+
+
+def with_tagger(train, test, tags):
+    keras.utils.set_random_seed(0)
+    model = kp.models.tagger(tags)
+    rows = tf.data.Dataset.from_tensor_slices(tuple(map(kp.data.from_lists, columns(train))))
+    batches = rows.shuffle(len(train), seed=0).apply(kp.data.bucket_by_length(32, seed=0))
+    model.fit(batches, epochs=5, verbose=0)
+    return lambda: [[tags[i] for i in row] for row in best(model.predict(test, 256, verbose=0))]
+
+
+def best(scores):
+    return scores.with_values(tf.argmax(scores.values, axis=1)).to_list()
+
+
+def with_crfsuite(train, test, tags):
+    tagger = crfsuite.train(*columns(train))
+    return lambda: [tagger.tag(crfsuite.features(words)) for words in test]
+
+
+def measure(side, train, test):
+    """The seconds from lists of words to a trained model, and its span F1 or accuracy."""
+    tags = sorted({tag for row in train + test for _, tag in row})
+    words, truth = columns(test)
+    start = time.perf_counter()
+    predict = side(train, words, tags)
+    seconds, guesses = time.perf_counter() - start, predict()
+    if "O" in tags:
+        return seconds, float(kp.metrics.SpanF1(tags)(truth, guesses))
+    return seconds, np.mean(np.concatenate(truth) == np.concatenate(guesses))
+
+
+def compare(read, options, size=None, sides=(with_tagger, with_crfsuite)):
+    train, test = read(options.data_dir, "train"), read(options.data_dir, options.split)
+    train = random.Random(0).sample(train, size) if size else train
+    print(f"{read.__name__}: {len(train)} sentences, scored on {options.split}")
+    for side in sides:
+        seconds, score = harness.in_fresh_process(measure, side, train, test)
+        print(f"  {side.__name__:<16}{seconds:>7.1f} s {score:>8.2%}", flush=True)
+
+
 def main():
+    parts = ["slots", "accuracy", "small", "speed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=["speed", "accuracy"])
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--split", choices=["dev", "test"], default="test", help="tune on dev")
     parser.add_argument(
         "--stock-batches", type=int, default=40, help="how many to time stock Keras on; 392 is all"
     )
     options = parser.parse_args()
-    names = ("train", options.split)
-    paths = {name: options.data_dir / "ud_en_ewt" / f"{name}.conllu.gz" for name in names}
-    if not options.only or "speed" in options.only:
-        splits = {name: tag_tokens.read_conll(path) for name, path in paths.items()}
+    if "slots" in options.only:
+        compare(snips, options)
+    if "accuracy" in options.only:
+        compare(ewt, options, sides=[with_tagger])
+    if "small" in options.only:
+        for read in (snips, ewt, proper_names):
+            compare(read, options, size=3000)
+    if "speed" in options.only:
+        splits = {name: ewt(options.data_dir, name) for name in ("train", options.split)}
         speed(splits, options.split, options.stock_batches)
-    if not options.only or "accuracy" in options.only:
-        print(f"The word and character tagger, on {options.split}")
-        tag_tokens.main(["--train", str(paths["train"]), "--test", str(paths[options.split])])
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class Chain:
 
 
 def infer(scores: tf.RaggedTensor, transitions: tf.Tensor, tags: TagSet) -> Chain:
-    """The chain of `[rows, (tokens), tags]` scores. A graph computes only the parts that it uses."""
+    """The chain of `[rows, (tokens), tags]` scores. A graph computes only what it uses."""
     splits = tf.cast(scores.row_splits, tf.int64)
     values = tf.maximum(tf.cast(scores.values, tf.float64), _IMPOSSIBLE)
     hard = tf.where(tags.allowed, tf.cast(transitions, tf.float64), _IMPOSSIBLE)

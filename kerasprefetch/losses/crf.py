@@ -72,13 +72,14 @@ class CRFLoss(keras.Loss):
 def in_place_of(loss: keras.Loss, y_pred: Any) -> keras.Loss:
     """A `CRFLoss` if `loss` is Keras's sparse cross-entropy of a CRF's output, otherwise `loss`.
 
-    With `ignore_class` some tags are unknown, so that loss stays, and trains the marginals.
+    With `ignore_class` some tags are unknown, so the cross-entropy is that of the marginals.
     """
     sparse = _compat.wrapped_function(loss) is keras.losses.sparse_categorical_crossentropy
     if not sparse or chain.of(y_pred) is None:
         return loss
-    if loss.get_config().get("ignore_class") is not None:
-        return loss
+    config = loss.get_config()
+    if config.get("ignore_class") is not None:
+        return type(loss).from_config(config | {"from_logits": False})
     return CRFLoss(loss.reduction, loss.name, loss.dtype)
 
 

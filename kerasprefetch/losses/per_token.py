@@ -35,7 +35,8 @@ class PerToken(Wrapper):
     """
 
     def sum_and_count(self, y_true: Any, y_pred: Any, sample_weight: Any) -> reductions.SumAndCount:
-        if isinstance(loss := crf.in_place_of(self.loss, y_pred), crf.CRFLoss):
+        loss = crf.in_place_of(self.loss, y_pred)
+        if isinstance(loss, crf.CRFLoss):
             return loss.sum_and_count(y_true, y_pred, sample_weight)
         mask, real = _compat.get_mask(y_pred), None
         variable = labels.is_variable(y_true, y_pred, sample_weight)
@@ -47,16 +48,17 @@ class PerToken(Wrapper):
                 y_true, y_pred, sample_weight, real = labels.hide(
                     y_true, y_pred, sample_weight, mask
                 )
-        return reductions.sum_and_count(self.loss, y_true, y_pred, sample_weight, real)
+        return reductions.sum_and_count(loss, y_true, y_pred, sample_weight, real)
 
     def _unreduced(self, y_true: Any, y_pred: Any, weights: Any) -> Any:
-        if isinstance(loss := crf.in_place_of(self.loss, y_pred), crf.CRFLoss):
+        loss = crf.in_place_of(self.loss, y_pred)
+        if isinstance(loss, crf.CRFLoss):
             return loss(y_true, y_pred, weights)
         if not labels.is_variable(y_true, y_pred):
-            return self.loss(y_true, y_pred, weights)
+            return loss(y_true, y_pred, weights)
         stock.refuse_per_token(self.loss, labels.as_rows(y_true), y_pred)
         tokens = labels.align(y_true, y_pred, weights, _compat.get_mask(y_pred))
-        values = self.loss(tokens.labels, tokens.predictions, tokens.weights)
+        values = loss(tokens.labels, tokens.predictions, tokens.weights)
         return tf.RaggedTensor.from_nested_row_splits(
             values, tokens.nested_row_splits, validate=False
         )

@@ -69,9 +69,12 @@ def tagger(tags: int | Sequence[str], *, word_vectors: WordVectors | None = None
     def join(*parts: Any) -> Any:
         return layers.RaggedConcat(axis=-1)(list(parts))
 
-    x = join(bag("word", 32, 0.2), bag("subwords", 32, 0.2), bag("affixes", 24, 0.1))
+    # Most entities in new text are unseen, so memorizing words costs more than in other tagging.
+    caution = 2 if tag_set.types else 1
+    word = bag("word", 32, 0.1 + 0.1 * caution)
+    x = join(word, bag("subwords", 32, 0.2), bag("affixes", 24, 0.1))
     # Hiding whole words teaches the model to tag unknown ones from their context and shape.
-    x = each(keras.layers.Dropout(0.1, noise_shape=(None, 1)))(x)
+    x = each(keras.layers.Dropout(0.1 * caution, noise_shape=(None, 1)))(x)
     parts = [x, layers.EmbeddingBag(bins["shape"], 16, "sqrtn", name="shape")(features["shape"])]
     if word_vectors is not None:
         parts.append(_pretrained(features["lower"], word_vectors))
@@ -83,12 +86,13 @@ def tagger(tags: int | Sequence[str], *, word_vectors: WordVectors | None = None
     encoded = each(keras.layers.Dropout(0.3))(layers.Padded(lstm)(x))
     deep = each(keras.layers.Dense(size))(join(encoded, x))
     # A linear model of the nearby words learns from few examples what the encoder needs many for.
-    scores = each(keras.layers.Add())([deep, bag("window", size, 0.3, "sum")])
+    linear = bag("window", size, 0.15 + 0.15 * caution, "sum")
+    scores = each(keras.layers.Add())([deep, linear])
     output = layers.CRF(tag_set.config, name="crf", dtype="float32")(scores)
 
     model = annealing.AnnealedModel(words, output, name="tagger")
     # With so large an epsilon, a rare word's row moves little if the word is tagged well already.
-    optimizer = annealing.AnnealedAdam(0.02, epsilon=3e-5)
+    optimizer = annealing.AnnealedAdam(0.02, epsilon=3e-5 * caution)
     metric = metrics.SpanF1(tag_set.config) if tag_set.types else "accuracy"
     model.compile(optimizer, losses.CRFLoss(), metrics=[metric])
     return model

@@ -60,11 +60,13 @@ class WordFeatures(base.Preprocessing):
         window = [near(lower, step) for step in (-2, -1, 1, 2)]
         joined = [[window[1], lower], [lower, window[2]], [near(shape, -1), shape, near(shape, 1)]]
         window += [tf.strings.join(parts, "\t") for parts in joined]
+        # A capital means less at the start of a sentence.
+        case = tf.strings.join([_cut(shape, 0, 2), tf.where(position == 0, "^", "")])
         groups = {
-            "word": [lower],
+            "word": [lower, tf.strings.join([case, lower], "\t")],
             "affixes": prefixes + suffixes,
-            "shape": [shape, _cut(shape, 0, 2), tf.strings.as_string(tf.minimum(length, 12))],
-            "window": [lower, *window, suffixes[2]],
+            "shape": [shape, case, tf.strings.as_string(tf.minimum(length, 12))],
+            "window": [lower, *window, shape, case, *suffixes[1:3]],
         }
         results = {name: self._ids(name, group) for name, group in groups.items()}
         return {name: words.with_values(x) for name, x in (results | {"lower": lower}).items()}
