@@ -71,8 +71,8 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--dropout", type=float, default=0.1)
-    parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=4)
     parser.add_argument("--only", choices=["unbucketed", "bucketed"])
     args = parser.parse_args()
 
@@ -86,13 +86,11 @@ def main() -> None:
         model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 
     for bucketed in [args.only == "bucketed"] if args.only else [False, True]:
-        ragged = cached(batches(split, bucketed=bucketed, steps=args.steps * args.runs))
+        ragged = cached(batches(split, bucketed=bucketed, steps=args.steps * (args.runs + 1)))
         padded = cached(ragged.map(lambda ids, labels: (ids.to_tensor(), labels)))
         sides = {"Padded(block)": (ours, ragged), "padded Keras": (peer, padded)}
         times: dict[str, list[float]] = {name: [] for name in sides}
-        for model, data in sides.values():
-            model.fit(data.take(5), shuffle=False, verbose=0)  # Traces the step.
-        for run in range(args.runs):
+        for run in range(args.runs + 1):
             for name, (model, all_steps) in sides.items():
                 # Each run has new batches, since the CPU kernels keep a cache for each shape.
                 data = all_steps.skip(run * args.steps).take(args.steps)
@@ -101,7 +99,8 @@ def main() -> None:
                 times[name].append(1000 * (time.perf_counter() - start) / len(data))
         positions = np.concatenate([ids.numpy().ravel() for ids, _ in padded])
         print(f"{'Bucketed' if bucketed else 'Unbucketed'}: {np.mean(positions == 0):.0%} padding")
-        medians = [statistics.median(each) for each in times.values()]
+        # The first run traces the step, and is left out.
+        medians = [statistics.median(each[1:]) for each in times.values()]
         for name, median in zip(sides, medians, strict=True):
             print(f"  {name:16}{median:.1f} ms per step")
         print(f"  Padded(block) is {medians[1] / medians[0]:.2f}x as fast")

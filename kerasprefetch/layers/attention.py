@@ -40,7 +40,9 @@ class AttentionPooling(base.WithSecondInput):
         self.version = base.format_version("version", version, 1)
         self.query_kernel: keras.Variable | None = None
 
-    def build(self, x_shape: Any = None, query_shape: Any = None, **named: base.Shape) -> None:
+    def build(  # type: ignore[override]
+        self, x_shape: Any = None, query_shape: Any = None, **named: base.Shape
+    ) -> None:
         width = base.vector_width(x_shape or named["input_shape"], self.title)
         units = self.units or width
         self.kernel = self.add_weight(name="kernel", shape=(width, units))

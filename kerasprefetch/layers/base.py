@@ -184,13 +184,13 @@ class WithSecondInput(RaggedLayer):
 
     def _prepare(self, args: Args, kwargs: dict[str, Any]) -> tuple[Args, dict[str, Any]]:
         if not args and "values" in kwargs:
-            args = (kwargs.pop("values"),)
+            return self._prepare((kwargs.pop("values"),), kwargs)
         if len(args) == 1 and isinstance(args[0], list | tuple) and len(args[0]) == 2:
             args = tuple(args[0]) if all(hasattr(x, "shape") for x in args[0]) else args
         if len(args) == 2 and calling.is_boolean(args[1]) and "mask" not in kwargs:
-            ragged = isinstance(args[1], tf.RaggedTensor) or getattr(args[1], "ragged", False)
-            if not ragged:
-                args, kwargs = args[:1], kwargs | {"mask": args[1]}
+            x, second = args
+            if not (isinstance(second, tf.RaggedTensor) or getattr(second, "ragged", False)):
+                return super()._prepare((x,), kwargs | {"mask": second})
         return super()._prepare(args, kwargs)
 
 

@@ -54,7 +54,7 @@ class ToRagged(base.WithSecondInput, convert.Conversion):
             )
         return args, kwargs
 
-    def compute_output_spec(
+    def compute_output_spec(  # type: ignore[override]
         self, x: Any, like: Any = None, mask: Any = None, x_mask: Any = None, like_mask: Any = None
     ) -> keras.KerasTensor:
         spec = super().compute_output_spec(x, x_mask if mask is None else mask)
