@@ -52,15 +52,16 @@ class StoredRows:
     def __init__(self, table: Table, read: Reader, kept: np.ndarray | None, quantize: bool) -> None:
         first, count = (0, table.num_rows) if kept is None else (1, len(kept))
         self._dtype = read(tf.zeros([0], tf.int64)).dtype
-        dtype = np.int8 if quantize else self._dtype.as_numpy_dtype
-        values = np.zeros((first + count, table.width), dtype)
+        dtype = tf.int8 if quantize else self._dtype
+        values = tf.fill([first + count, table.width], tf.zeros([], dtype))
         scales = np.zeros(first + count if quantize else 0, np.float32)
         for span in blocks.spans(count, table.width):
             rows = np.arange(span.start, span.stop) if kept is None else kept[span]
             block = read(tf.constant(rows)).numpy()
             if quantize:
                 block, scales[first:][span] = _quantize(block, table.name)
-            values[first:][span] = block
+            places = tf.range(first + span.start, first + span.stop)
+            tf.raw_ops.InplaceUpdate(x=values, i=places, v=block.astype(dtype.as_numpy_dtype))
         self._values = constant(values, "rows")
         self._scales = constant(scales, "scales") if quantize else None
 
@@ -86,7 +87,7 @@ def worth_keeping(table: Table, read: Reader, count: int, shrink: Shrink) -> np.
     return stored
 
 
-def constant(value: np.ndarray, name: str) -> tf.Variable:
+def constant(value: np.ndarray | tf.Tensor, name: str) -> tf.Variable:
     """A variable for an export, whose memory is freed when the variable is dropped."""
     variable = tf.Variable(value, trainable=False, name=name)
     # A `tf.function` of the live model may keep the export's trace, and so this handle.
