@@ -21,8 +21,10 @@ class Predictor:
 
     def __init__(self, path: str | os.PathLike[str], signature: str, batch_size: int) -> None:
         self._batch_size = _validation.integer("batch_size", batch_size)
-        self._small = min(self._batch_size, parallel.PIECE_ROWS)
         self.path, self._signature, self._session = loading.load(path, signature)
+        # Up to this many rows, neither this class nor the graph divides a request.
+        dense = not any(field.is_ragged or field.is_sparse for field in self._signature.inputs)
+        self._small = min(self._batch_size, parallel.PIECE_ROWS) if dense else self._batch_size
         # Where the batch decides an output's width, its pieces would not line up.
         self._divisible = self._signature.by_row and all(
             field.is_ragged or (not field.is_sparse and field.spec.shape[1:].is_fully_defined())

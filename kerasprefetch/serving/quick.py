@@ -32,7 +32,7 @@ def converter(spec: tf.TypeSpec) -> Converter:
     def to_array(items: Any) -> np.ndarray:
         if code:
             return np.frombuffer(struct.pack(f"{len(items)}{code}", *items), code)
-        return np.array(list(map(str.encode, items)), object)
+        return np.fromiter(map(str.encode, items), object, len(items))
 
     def of_lists(rows: Any) -> list[np.ndarray] | None:
         if rank == 1:
@@ -44,7 +44,7 @@ def converter(spec: tf.TypeSpec) -> Converter:
         lengths = list(map(len, rows))
         values = to_array(list(itertools.chain.from_iterable(rows)))
         if ragged:
-            return [values, np.array(lengths, np.int64)]
+            return [values, np.fromiter(lengths, np.int64, len(lengths))]
         if lengths and lengths.count(lengths[0] if width is None else width) == len(lengths):
             return [values.reshape(len(lengths), lengths[0])]
         return None
