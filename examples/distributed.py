@@ -24,8 +24,11 @@ import tensorflow as tf
 import kerasprefetch as kp
 
 
-def run_local_cluster(command, num_workers):
-    """Runs `command` once for each worker until all are done or one fails. Gives their statuses."""
+def run_local_cluster(command, num_workers, patience=0):
+    """Runs `command` once for each worker, and gives their exit statuses.
+
+    If one fails, the others get `patience` seconds to end by themselves.
+    """
     with contextlib.ExitStack() as stack:
         free = [socket.create_server(("127.0.0.1", 0)) for _ in range(num_workers)]
         ports = [stack.enter_context(each).getsockname()[1] for each in free]
@@ -35,8 +38,9 @@ def run_local_cluster(command, num_workers):
         for index in range(num_workers):
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
             workers.append(subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}))
-        while None in (statuses := [worker.poll() for worker in workers]) and not any(statuses):
+        while None in (statuses := [worker.poll() for worker in workers]) and patience >= 0:
             time.sleep(0.1)
+            patience -= 0.1 * any(statuses)
         return statuses
     finally:
         for worker in workers:

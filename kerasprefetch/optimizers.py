@@ -13,8 +13,11 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation
+from kerasprefetch._compat import sharding, stores
 from kerasprefetch._compat.optimizers import OptimizerHooks
-from kerasprefetch._embedding import blocks, plain
+from kerasprefetch._embedding import blocks, plain, updates
+from kerasprefetch._embedding.sharded import gradients as sharded
+from kerasprefetch._embedding.sharded.tables import ShardedTable
 from kerasprefetch._ops import slices
 
 __all__ = ["LazyAdam", "RowwiseAdagrad"]
@@ -31,9 +34,14 @@ class _SparseOptimizer(OptimizerHooks, keras.optimizers.Optimizer):
         )
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        variables = trainable_variables
+        variables = list(sharding.variables_of(self) if variables is None else variables)
+        if sharded.unsent(grads, variables):
+            updates.apply(self, list(grads), variables)  # This comes back with them sent.
+            return
         if self.loss_scale_factor is not None:
             grads = [slices.Divisible.of(gradient) for gradient in grads]
-        super().apply(grads, trainable_variables)
+        super().apply(grads, None if trainable_variables is None else variables)
 
     def clip(self, gradients: Sequence[Any]) -> Sequence[Any]:
         if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
@@ -64,8 +72,13 @@ class _SparseOptimizer(OptimizerHooks, keras.optimizers.Optimizer):
             super().load_own_variables(store)  # This gives Keras's warning.
             return
         # A `DynamicEmbedding` may have grown. Any other table refuses its own saved rows.
+        tables = filter(None, map(ShardedTable.of, sharding.variables_of(self)))
+        spread = {id(state): table for table in tables for state in table.matrices(self)}
         for number, variable in enumerate(self.variables):
-            blocks.load(store, str(number), variable, may_be_shorter=True)
+            if table := spread.get(id(variable)):
+                table.assign(variable, stores.reading(store, str(number)))
+            else:
+                blocks.load(store, str(number), variable, may_be_shorter=True)
 
     def add_variable_from_reference(
         self, reference_variable: keras.Variable, name: Any = None, initializer: Any = "zeros"
@@ -210,7 +223,9 @@ def _beside(variable: Any) -> Iterator[None]:
     """Puts new variables on the devices of `variable`, also while a step is being traced."""
     value = variable.value if isinstance(variable, keras.Variable) else variable
     distributed = isinstance(value, tf.distribute.DistributedValues)
-    with tf.init_scope(), contextlib.nullcontext() if distributed else tf.device(value.device):
+    scope = contextlib.nullcontext() if distributed else tf.device(value.device)
+    table = ShardedTable.of(variable)
+    with tf.init_scope(), table.placement.creating() if table else scope:
         yield
 
 

@@ -1,7 +1,7 @@
 """Embedding tables made small for serving: 8-bit values, and only the rows worth keeping."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,24 @@ from kerasprefetch._embedding.table import Shrink, Table
 _WORD = 32
 
 Reader = Callable[[tf.Tensor], tf.Tensor]
+# Some consecutive rows of each of several variables, by their names.
+Block = dict[str, np.ndarray]
+# From a number of rows and their blocks to the variables that an export reads them from.
+Holder = Callable[[int, Iterator[Block]], list[tf.Variable]]
+
+
+def in_memory(count: int, parts: Iterator[Block]) -> list[tf.Variable]:
+    """The `Holder` that joins the blocks at once."""
+    tensors: dict[str, tf.Tensor] = {}
+    start = 0
+    for part in parts:
+        for name, array in part.items():
+            if name not in tensors:
+                tensors[name] = tf.fill([count, *array.shape[1:]], np.zeros((), array.dtype))
+            # A variable would copy a NumPy array, and takes over a tensor.
+            tf.raw_ops.InplaceUpdate(x=tensors[name], i=tf.range(len(array)) + start, v=array)
+        start += len(array)
+    return [constant(tensor, name) for name, tensor in tensors.items()]
 
 
 class CompactTable(Table):
@@ -22,12 +40,12 @@ class CompactTable(Table):
     two bits per row, where a map from ids to positions would take 32.
     """
 
-    def __init__(self, table: Table, shrink: Shrink) -> None:
+    def __init__(self, table: Table, shrink: Shrink, hold: Holder = in_memory) -> None:
         super().__init__(table.num_rows, table.width, table.name)
         stored = worth_keeping(table, table.read, table.num_rows, shrink)
         self._index = None if stored.all() else constant(_index_words(stored), "index")
         kept = None if self._index is None else np.flatnonzero(stored)
-        self._rows = StoredRows(table, table.read, kept, shrink.quantize)
+        self._rows = StoredRows(table, table.read, kept, shrink.quantize, hold)
 
     def read(self, ids: tf.Tensor) -> tf.Tensor:
         return self._rows.read(ids if self._index is None else self._positions(ids))
@@ -49,21 +67,21 @@ class StoredRows:
     every row keeps its position.
     """
 
-    def __init__(self, table: Table, read: Reader, kept: np.ndarray | None, quantize: bool) -> None:
+    def __init__(
+        self, table: Table, read: Reader, kept: np.ndarray | None, quantize: bool, hold: Holder
+    ) -> None:
         first, count = (0, table.num_rows) if kept is None else (1, len(kept))
         self._dtype = read(tf.zeros([0], tf.int64)).dtype
-        dtype = tf.int8 if quantize else self._dtype
-        values = tf.fill([first + count, table.width], tf.zeros([], dtype))
-        scales = np.zeros(first + count if quantize else 0, np.float32)
-        for span in blocks.spans(count, table.width):
-            rows = np.arange(span.start, span.stop) if kept is None else kept[span]
-            block = read(tf.constant(rows)).numpy()
-            if quantize:
-                block, scales[first:][span] = _quantize(block, table.name)
-            places = tf.range(first + span.start, first + span.stop)
-            tf.raw_ops.InplaceUpdate(x=values, i=places, v=block.astype(dtype.as_numpy_dtype))
-        self._values = constant(values, "rows")
-        self._scales = constant(scales, "scales") if quantize else None
+
+        def floats() -> Iterator[np.ndarray]:
+            yield np.zeros((first, table.width), self._dtype.as_numpy_dtype)
+            for span in blocks.spans(count, table.width):
+                rows = np.arange(span.start, span.stop) if kept is None else kept[span]
+                yield read(tf.constant(rows)).numpy()
+
+        parts = (_quantize(each, table.name) if quantize else {"rows": each} for each in floats())
+        self._values, *scales = hold(first + count, parts)
+        self._scales = scales[0] if quantize else None
 
     def read(self, positions: tf.Tensor) -> tf.Tensor:
         rows = tf.cast(tf.gather(self._values, positions), self._dtype)
@@ -107,8 +125,9 @@ def _index_words(stored: np.ndarray) -> np.ndarray:
     return (np.cumsum(counts) - counts) << _WORD | masks
 
 
-def _quantize(block: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _quantize(block: np.ndarray, name: str) -> Block:
     scales = (np.abs(block).max(axis=1) / 127).astype(np.float32)
     if not np.isfinite(scales).all():
         raise ValueError(f'Cannot quantize layer "{name}": its table holds NaN or infinity.')
-    return np.rint(block / np.maximum(scales, np.finfo(np.float32).tiny)[:, None]), scales
+    rows = np.rint(block / np.maximum(scales, np.finfo(np.float32).tiny)[:, None])
+    return {"rows": rows.astype(np.int8), "scales": scales}

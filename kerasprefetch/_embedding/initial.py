@@ -13,6 +13,7 @@ from kerasprefetch._embedding import blocks
 
 # From a shape, a seed of two integers and a dtype to values.
 Sampler = Callable[..., tf.Tensor]
+Blocks = Callable[[slice], tf.Tensor]
 
 # Up to this size, a table has the very values that its initializer gives for the whole shape.
 _MAX_VALUES_AT_ONCE = 1 << 23
@@ -52,19 +53,24 @@ def seed_of(initializer: Any) -> tf.Tensor:
     return tf.cast(seed, tf.int64)
 
 
+def block_source(initializer: Any, shape: Sequence[int], dtype: str) -> Blocks | None:
+    """Gives each of `blocks.spans` of a new table, unless that takes all of a large one."""
+    if math.prod(shape) <= _MAX_VALUES_AT_ONCE:
+        return initializer(shape, dtype=dtype).__getitem__
+    if (draw := sampler(initializer, shape)) is None:
+        return None
+    seed = int(seed_of(initializer))
+    return lambda span: draw([span.stop - span.start, shape[1]], [seed, span.start], dtype=dtype)
+
+
 def in_blocks(initializer: Any) -> Callable[..., tf.Tensor]:
     """`initializer`, made to fill a large table without temporaries of the table's size."""
 
     def initialize(shape: Sequence[int], dtype: str) -> tf.Tensor:
         large = math.prod(shape) > _MAX_VALUES_AT_ONCE and tf.executing_eagerly()
-        draw = sampler(initializer, shape) if large else None
-        if draw is None or isinstance(initializer, initializers.Zeros):
+        block = block_source(initializer, shape, dtype) if large else None
+        if block is None or isinstance(initializer, initializers.Zeros):
             return initializer(shape, dtype=dtype)
-        seed = int(seed_of(initializer))
-
-        def block(span: slice) -> tf.Tensor:
-            return draw([span.stop - span.start, shape[1]], [seed, span.start], dtype=dtype)
-
         return blocks.assemble(shape, dtype, block)
 
     return initialize

@@ -38,13 +38,19 @@ class FrozenTable(KeyedTable):
     The keys are sorted and found by binary search, so an export needs nothing but variables.
     """
 
-    def __init__(self, keys: np.ndarray, rows: Table, shrink: Shrink) -> None:
+    def __init__(
+        self,
+        keys: np.ndarray,
+        rows: Table,
+        shrink: Shrink,
+        hold: compact.Holder = compact.in_memory,
+    ) -> None:
         super().__init__(rows.num_rows, rows.width, rows.name)
         kept = np.flatnonzero(compact.worth_keeping(rows, rows.read, len(keys), shrink))
         kept = kept[np.argsort(keys[kept])]
         # The first key stands for the row of zeros, and no key sorts before it.
         self._keys = compact.constant(np.r_[np.iinfo(np.int64).min, keys[kept]], "keys")
-        self._rows = compact.StoredRows(rows, rows.read, kept, shrink.quantize)
+        self._rows = compact.StoredRows(rows, rows.read, kept, shrink.quantize, hold)
 
     def read(self, ids: tf.Tensor) -> tf.Tensor:
         # A gather from the variable itself would make each later read copy it.

@@ -32,9 +32,19 @@ class PlainTable(Table):
         """Tells the table that `optimizer`, which need not be built yet, may train it."""
         self._optimizers[optimizer] = None
 
+    @property
+    def optimizers(self) -> list[keras.Optimizer]:
+        """Those that have been attached, the latest one last."""
+        return list(self._optimizers)
+
+    def squared_gradients(self) -> keras.Variable | None:
+        """The matrix in which the latest optimizer that has one adds up the squared gradients."""
+        found = (optimizers.squared_gradients(o, self.variable) for o in reversed(self.optimizers))
+        return next((state for state in found if state is not None), None)
+
     def optimizer_state(self) -> list[tuple[keras.Variable, float | None]]:
         """Each variable of state with one entry per row, and its start: see `row_state`."""
-        found = (optimizers.row_state(each, self.variable) for each in list(self._optimizers))
+        found = (optimizers.row_state(each, self.variable) for each in self.optimizers)
         return list({id(state[0]): state for states in found for state in states}.values())
 
     def read(self, ids: tf.Tensor) -> tf.Tensor:
@@ -50,12 +60,11 @@ class PlainTable(Table):
     def usefulness(self, rows: np.ndarray) -> np.ndarray:
         ids = tf.constant(rows)
         norms = tf.norm(self.read(ids), axis=1).numpy()
-        for optimizer in reversed(list(self._optimizers)):
-            if (state := optimizers.squared_gradients(optimizer, self.variable)) is not None:
-                squares = slices.read(state.value, ids).numpy().mean(axis=1)
-                # The constant leaves it to the norm to rank rows that have never been trained.
-                return norms * (np.sqrt(squares) + 1e-12)
-        return norms
+        if (state := self.squared_gradients()) is None:
+            return norms
+        squares = slices.read(state.value, ids).numpy().mean(axis=1)
+        # The constant leaves it to the norm to rank rows that have never been trained.
+        return norms * (np.sqrt(squares) + 1e-12)
 
     def for_export(self, shrink: Shrink) -> Table:
         return self if shrink == Shrink() else compact.CompactTable(self, shrink)

@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from kerasprefetch._compat import training
+from kerasprefetch._ops import collectives
+
 
 def count() -> int:
     """How many replicas run this step. Outside a step, one."""
@@ -26,9 +29,14 @@ def add(values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """The sum of each of `values` over the replicas."""
     if count() == 1 or not values:
         return list(values)
-    if _share_one_host():
-        return _combine(tf.add_n, values)
-    return tf.distribute.get_replica_context().all_reduce("SUM", list(values))
+    strategy = tf.distribute.get_strategy()
+    devices = map(tf.DeviceSpec.from_string, strategy.extended.worker_devices)
+    if any(device.device_type != "CPU" for device in devices):
+        return tf.distribute.get_replica_context().all_reduce("SUM", list(values))
+    # Within a process, collectives gain nothing, and after a failed step they never run again.
+    sums, (_, num_workers) = _combine(tf.add_n, values), training.workers_of(strategy)
+    # A worker without GPUs has one replica.
+    return sums if num_workers == 1 else collectives.Channel("sums", num_workers).add(sums)
 
 
 def join_slices(slices: tf.IndexedSlices) -> tf.IndexedSlices:
@@ -48,21 +56,14 @@ def join_slices(slices: tf.IndexedSlices) -> tf.IndexedSlices:
     return tf.IndexedSlices(values, tf.gather(ids, real), slices.dense_shape)
 
 
-def _share_one_host() -> bool:
-    # Collectives gain nothing there, and after one failed step they refuse to run ever again.
-    strategy = tf.distribute.get_strategy()
-    return isinstance(strategy, tf.distribute.MirroredStrategy) and all(
-        tf.DeviceSpec.from_string(device).device_type == "CPU"
-        for device in strategy.extended.worker_devices
-    )
-
-
 def _combine(
     combine: Callable[[Sequence[tf.Tensor]], tf.Tensor], values: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
     def merge(strategy: tf.distribute.Strategy, values: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         parts = map(strategy.experimental_local_results, values)
         # A tensor that all replicas hold in common arrives once.
-        return [combine(each * (strategy.num_replicas_in_sync // len(each))) for each in parts]
+        return [
+            combine(each * (len(strategy.extended.worker_devices) // len(each))) for each in parts
+        ]
 
     return tf.distribute.get_replica_context().merge_call(merge, args=(list(values),))

@@ -1,7 +1,8 @@
 """The folder of backups: a stored format.
 
 Each backup is a folder `backup-<number>`. Its `state.json` is written last and removed first, so a
-folder that has one is whole.
+folder that has one is whole. The checkpoint `variables` holds all but the sharded tables, of which
+each has one checkpoint `table<position>-<replica>-of-<replicas>` per replica.
 """
 
 import json
@@ -12,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._embedding.sharded.tables import ShardedTable, tables_of
 
 FORMAT = "kerasprefetch.backup"
 VERSION = 1
@@ -76,11 +78,14 @@ def write(folder: str, model: keras.Model, is_chief: bool) -> None:
     """Writes this worker's part of the variables."""
     if is_chief:
         _checkpoint(model).write(_files.join(folder, _VARIABLES))
+    for name, table in _tables(model).items():
+        table.save_shards(folder, name, model.optimizer)
 
 
 def commit(folder: str, model: keras.Model, progress: dict[str, Any]) -> None:
     """Marks a backup as whole, once all workers have written their parts."""
     state = {"format": FORMAT, "version": VERSION, "model": _describe(model), "progress": progress}
+    state["shards"] = {name: table.placement.count for name, table in _tables(model).items()}
     unfinished = _files.join(folder, f"{_STATE}.unfinished")
     with _files.GFile(unfinished, "w") as file:
         file.write(json.dumps(state, indent=1))
@@ -94,18 +99,30 @@ def restore(backup: Backup, model: keras.Model) -> None:
         if theirs != ours:
             reason = f"belongs to another model: it has {theirs}, where this one has {ours}"
             raise refusal(backup.folder, reason)
-    for name in (f"{_VARIABLES}.index", f"{_VARIABLES}.data-00000-of-00001"):
+    tables, counts = _tables(model), backup.state.get("shards", {})
+    shards = [file for n, table in tables.items() for file in table.shard_files(n, counts[n])]
+    for name in (f"{_VARIABLES}.index", f"{_VARIABLES}.data-00000-of-00001", *shards):
         if not _files.exists(_files.join(backup.folder, name)):
             raise refusal(backup.folder, f"lacks the file {name}")
     try:
         _checkpoint(model).read(_files.join(backup.folder, _VARIABLES)).assert_consumed()
+        for name, table in tables.items():
+            table.restore_shards(backup.folder, name, counts[name], model.optimizer)
     except tf.errors.OpError as error:
         raise refusal(backup.folder, f"is damaged ({error.message})") from None
 
 
+def _tables(model: keras.Model) -> dict[str, ShardedTable]:
+    return {f"table{position}": table for position, table in enumerate(tables_of(model))}
+
+
 def _variables(model: keras.Model) -> list[keras.Variable]:
-    """The weights, the state of random generators, and the state of the optimizer."""
-    return [*model.variables, *(model.optimizer.variables if model.optimizer else ())]
+    """The weights, the state of random generators, and the optimizer's, but for sharded tables."""
+    sharded = {
+        id(v) for table in tables_of(model) for v in table.sharded_variables(model.optimizer)
+    }
+    variables = [*model.variables, *(model.optimizer.variables if model.optimizer else ())]
+    return [variable for variable in variables if id(variable) not in sharded]
 
 
 def _checkpoint(model: keras.Model) -> tf.train.Checkpoint:
@@ -116,4 +133,9 @@ def _describe(model: keras.Model) -> list[str]:
     """What tells a model from another. Automatic names do not, as they vary from run to run."""
     layers = [f"a layer {type(layer).__name__}" for layer in _compat.layers_of(model)[1:]]
     variables = [f"a {v.dtype} variable of shape {tuple(v.shape)}" for v in _variables(model)]
-    return [*layers, f"the optimizer {type(model.optimizer).__name__}", *variables]
+    tables = [
+        f"a sharded table of {table.num_rows} rows, with matrices of the widths "
+        f"{[matrix.shape[1] for matrix in table.matrices(model.optimizer)]}"
+        for table in tables_of(model)
+    ]
+    return [*layers, f"the optimizer {type(model.optimizer).__name__}", *tables, *variables]

@@ -1,5 +1,6 @@
 """An embedding table for ids that are not known in advance."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -7,8 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._embedding import blocks, initial, key_index
+from kerasprefetch._embedding import blocks, host, initial, key_index
 from kerasprefetch._embedding.dynamic import DynamicTable, Waiting
+from kerasprefetch._embedding.plain import PlainTable
+from kerasprefetch._embedding.sharded.placement import Placement
+from kerasprefetch._embedding.sharded.tables import ShardedDynamicTable, spread_tables
+from kerasprefetch._embedding.sharded.weights import refuse_saving
 from kerasprefetch._ops import rows
 from kerasprefetch.layers import base
 from kerasprefetch.layers.table_layer import COMBINERS, TableLayer
@@ -36,6 +41,9 @@ class DynamicEmbedding(TableLayer):
         embeddings_initializer: How a new row starts.
         embeddings_regularizer: A penalty on the distinct rows that a call reads.
         shared_with: A `DynamicEmbedding` whose keys and rows this layer uses.
+        sharded: Whether each replica of a strategy holds only its part of the keys and rows. Each
+            has an equal part of `capacity`, and evicts on its own. `num_keys`, `keys_and_vectors`
+            and the like then cover the replicas of this process.
 
     >>> users = kp.layers.DynamicEmbedding(2, 1, embeddings_initializer="ones")
     >>> _ = users(tf.constant(["ann", "bo"]), training=True)
@@ -46,7 +54,7 @@ class DynamicEmbedding(TableLayer):
     (2, 3, 1)
     """
 
-    arguments = ("capacity", "output_dim", "combiner", "min_count", "max_waiting")
+    arguments = ("capacity", "output_dim", "combiner", "min_count", "max_waiting", "sharded")
     keyed = True
 
     def __init__(
@@ -60,6 +68,7 @@ class DynamicEmbedding(TableLayer):
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
         shared_with: "DynamicEmbedding | None" = None,
+        sharded: bool = False,
         **kwargs: Any,
     ) -> None:
         if kwargs.get("weights") is not None:
@@ -71,6 +80,7 @@ class DynamicEmbedding(TableLayer):
             embeddings_initializer,
             embeddings_regularizer=embeddings_regularizer,
             shared_with=shared_with,
+            sharded=sharded,
             **kwargs,
         )
         self.capacity = self.input_dim
@@ -87,12 +97,12 @@ class DynamicEmbedding(TableLayer):
     @property
     def num_keys(self) -> int:
         """How many keys have a row."""
-        return int(self._dynamic().index.size.numpy())
+        return sum(int(part.index.size.numpy()) for part in self._parts())
 
     @property
     def num_admitted(self) -> int:
         """How many times a key has been given a row."""
-        return int(self._dynamic().index.admitted.numpy())
+        return sum(int(part.index.admitted.numpy()) for part in self._parts())
 
     @property
     def num_evicted(self) -> int:
@@ -101,10 +111,13 @@ class DynamicEmbedding(TableLayer):
 
     def keys_and_vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """The keys that have a row, as int64 or as `bytes`, and a matrix of their vectors."""
-        table = self._dynamic()
-        keys = table.held_keys()
-        spans = [slice(0, 0), *blocks.spans(len(keys), self.output_dim)]
-        return keys, np.concatenate([table.rows.read(tf.range(s.start, s.stop)) for s in spans])
+        keys = [part.held_keys() for part in self._parts()]
+        vectors = [
+            part.rows.read(tf.range(span.start, span.stop))
+            for part, own in zip(self._parts(), keys, strict=True)
+            for span in [slice(0, 0), *blocks.spans(len(own), self.output_dim)]
+        ]
+        return np.concatenate(keys), np.concatenate(vectors)
 
     def attach_optimizer(self, optimizer: keras.Optimizer) -> None:
         """Makes a reused row reset its state in a stock optimizer of your own training loop.
@@ -112,13 +125,14 @@ class DynamicEmbedding(TableLayer):
         Call it before the step is traced. `kp.optimizers`, and the optimizer of the model that
         calls this layer, are found without it.
         """
-        self._dynamic().rows.attach(optimizer)
+        self._owner()._own_table.rows.attach(optimizer)
 
-    def _dynamic(self) -> DynamicTable:
-        return self._owner()._own_table
+    def _parts(self) -> Sequence[DynamicTable]:
+        owner = self._owner()
+        return owner.sharded_table.parts if owner.sharded else [owner._own_table]
 
     def _new_table(self) -> DynamicTable:
-        vectors, waiting = self._add_rows("zeros"), None
+        vectors = self._add_rows("zeros", self.capacity)
         initializer = self.embeddings_initializer
         self._seed = self.add_weight(
             name="seed",
@@ -126,14 +140,33 @@ class DynamicEmbedding(TableLayer):
             dtype="int64",
             trainable=False,
         )
+        table = self._add_index(vectors, self._seed, 1, "")
+        self._texts = table.texts
+        return table
+
+    def _new_shards(self, shard: PlainTable, placement: Placement) -> ShardedDynamicTable:
+        table = ShardedDynamicTable(self.capacity, shard, placement)
+        first = int(initial.seed_of(self.embeddings_initializer))
+        parts = []
+        for replica, vectors in zip(placement.local, table.shards, strict=True):
+            seed = host.host_weight(self.path, "seed", (), "int64")
+            seed.assign(first + replica)
+            setattr(self, f"_seed{replica}", seed)
+            parts.append(self._add_index(vectors, seed, placement.count, str(replica)))
+        table.parts = parts
+        return table
+
+    def _add_index(
+        self, vectors: PlainTable, seed: keras.Variable, num_shards: int, suffix: str
+    ) -> DynamicTable:
+        waiting = None
         if self.min_count > 1:
             size = self.max_waiting or max(self.capacity, _MIN_WAITING)
-            waiting = Waiting(size, self.min_count, self.path)
-        table = DynamicTable(vectors, initializer, self._seed, waiting, self.path)
+            waiting = Waiting(-(-size // num_shards), self.min_count, self.path)
+        table = DynamicTable(vectors, self.embeddings_initializer, seed, waiting, self.path)
         # As attributes, they become weights of the layer, and part of a TensorFlow checkpoint.
         for weight in table.weights:
-            setattr(self, f"_index_{weight.name}", weight)
-        self._texts = table.texts
+            setattr(self, f"_index_{weight.name}{suffix}", weight)
         return table
 
     def compute_output_spec(
@@ -167,11 +200,17 @@ class DynamicEmbedding(TableLayer):
 
     def save_own_variables(self, store: Any) -> None:
         if self.shared_with is None:
-            self._dynamic().save(store)
+            refuse_saving(self, "A Keras file")
+            self._parts()[0].save(store)
 
     def load_own_variables(self, store: Any) -> None:
         if self.shared_with is None:
-            self._dynamic().load(store)
+            if spread_tables(self):
+                raise ValueError(
+                    f"{self.title} is sharded, and takes its keys only from a backup of "
+                    "`kp.callbacks.BackupAndRestore`, not from a Keras file."
+                )
+            self._parts()[0].load(store)
 
 
 def _size(name: str, value: Any) -> int:

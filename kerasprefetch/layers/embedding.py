@@ -24,6 +24,8 @@ class RaggedEmbedding(TableLayer):
         embeddings_initializer: How the table starts.
         embeddings_regularizer: A penalty on the distinct rows that a call reads.
         shared_with: A `RaggedEmbedding` or `EmbeddingBag` whose table this layer uses.
+        sharded: Whether each replica of a strategy holds only its part of the rows, and of their
+            optimizer state. With no strategy it changes nothing.
         weights: Pretrained vectors to start from. Add `trainable=False` to freeze them.
 
     >>> kp.layers.RaggedEmbedding(100, 4)(tf.ragged.constant([[7, 0], []])).shape
@@ -62,6 +64,8 @@ class EmbeddingBag(TableLayer):
         dropout: The fraction of ids to leave out at random in training; the others count for more
             to make up for it. It curbs overfitting, and a step gets faster. Not for `"max"`.
         shared_with: A `RaggedEmbedding` or `EmbeddingBag` whose table this layer uses.
+        sharded: Whether each replica of a strategy holds only its part of the rows, and of their
+            optimizer state. With no strategy it changes nothing.
         weights: Pretrained vectors to start from. Add `trainable=False` to freeze them.
 
     >>> bag = kp.layers.EmbeddingBag(3, 1, weights=[[1.0], [2.0], [4.0]])
@@ -81,6 +85,7 @@ class EmbeddingBag(TableLayer):
         dropout: float = 0.0,
         embeddings_regularizer: Any = None,
         shared_with: TableLayer | None = None,
+        sharded: bool = False,
         weights: Any = None,
         **kwargs: Any,
     ) -> None:
@@ -94,6 +99,7 @@ class EmbeddingBag(TableLayer):
             embeddings_initializer,
             embeddings_regularizer=embeddings_regularizer,
             shared_with=shared_with,
+            sharded=sharded,
             **kwargs,
         )
         self.combiner, self.dropout = combiner, dropout

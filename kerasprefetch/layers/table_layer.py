@@ -12,6 +12,9 @@ from kerasprefetch import _validation
 from kerasprefetch._compat import stores
 from kerasprefetch._embedding import blocks, initial, pooling, sharing
 from kerasprefetch._embedding.plain import PlainTable
+from kerasprefetch._embedding.sharded import weights as sharded_weights
+from kerasprefetch._embedding.sharded.placement import Placement, refuse_large_copies
+from kerasprefetch._embedding.sharded.tables import ShardedTable, spread_tables
 from kerasprefetch._embedding.table import Found, Table
 from kerasprefetch._ops import checks, devices, rows
 from kerasprefetch.layers import base
@@ -24,10 +27,12 @@ class TableLayer(base.RaggedLayer):
 
     Attributes:
         keyed: Whether ids are strings or integers of any value, and not numbers of rows.
+        sharded_table: The shards, once a layer that owns a table with `sharded=True` is built.
     """
 
-    arguments: tuple[str, ...] = ("input_dim", "output_dim")
+    arguments: tuple[str, ...] = ("input_dim", "output_dim", "sharded")
     keyed = False
+    sharded_table: ShardedTable | None = None
 
     def __init__(
         self,
@@ -37,6 +42,7 @@ class TableLayer(base.RaggedLayer):
         *,
         embeddings_regularizer: Any = None,
         shared_with: "TableLayer | None" = None,
+        sharded: bool = False,
         weights: Any = None,
         **kwargs: Any,
     ) -> None:
@@ -46,6 +52,7 @@ class TableLayer(base.RaggedLayer):
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.shared_with = shared_with
+        self.sharded = _validation.one_of("sharded", sharded, [False, True])
         self._is_shared = False
         self._pretrained = None
         if shared_with is not None:
@@ -55,10 +62,13 @@ class TableLayer(base.RaggedLayer):
     def _join(self, owner: "TableLayer") -> None:
         shape = (self.input_dim, self.output_dim)
         same_kind = isinstance(owner, TableLayer) and owner.keyed == self.keyed
-        if not same_kind or owner.embeddings.shape != shape:
+        if not same_kind or (owner._owner().input_dim, owner.output_dim) != shape:
             kind = "a DynamicEmbedding" if self.keyed else "a RaggedEmbedding or EmbeddingBag"
             expected = f"{kind} with a table of shape {shape}"
             raise _validation.bad_argument("shared_with", expected, owner)
+        if self.sharded and not owner.sharded:
+            raise _validation.bad_argument("sharded", "left to the layer in `shared_with`", True)
+        self.sharded = owner.sharded
         ours = self.embeddings_initializer
         if type(ours) not in (type(owner.embeddings_initializer), keras.initializers.RandomUniform):
             warnings.warn(
@@ -77,16 +87,18 @@ class TableLayer(base.RaggedLayer):
         vectors = np.asarray(weights[0] if np.ndim(weights[0]) == 2 else weights)
         if vectors.shape != (shape := (self.input_dim, self.output_dim)):
             raise _validation.bad_argument("weights", f"of shape {shape}", vectors.shape)
-        if self.shared_with is not None:
+        if self.shared_with is None:
+            self._pretrained = vectors
+            self.build()
+            self._pretrained = None
+        elif table := ShardedTable.of(self.embeddings):
+            table.assign(self.embeddings, vectors)
+        else:
             blocks.assign(self.embeddings, vectors)
-            return
-        self._pretrained = initial.from_vectors(vectors)
-        self.build()
-        self._pretrained = None
 
     @property
     def embeddings(self) -> keras.Variable:
-        """The table, of shape `[input_dim, output_dim]`."""
+        """The table, of shape `[input_dim, output_dim]`. Of a sharded one, a replica's shard."""
         return self._owner()._table
 
     @property
@@ -104,17 +116,37 @@ class TableLayer(base.RaggedLayer):
         return self if self.shared_with is None else self.shared_with._owner()
 
     def build(self, input_shape: Any = None) -> None:
-        if self.shared_with is None and not self.built:
-            with tf.init_scope():
-                self._own_table = self._new_table()
+        if self.shared_with is not None or self.built:
+            return
+        with tf.init_scope():
+            placement = Placement() if self.sharded else None
+            if placement and placement.count > 1:
+                with placement.creating():
+                    shard = self._add_rows("zeros", placement.rows_per_shard(self.input_dim))
+                self._own_table = self.sharded_table = self._new_shards(shard, placement)
+                return
+            refuse_large_copies(self.title, (self.input_dim, self.output_dim), self.variable_dtype)
+            self._own_table = self._new_table()
+            if placement:
+                self.sharded_table = ShardedTable.around(self._own_table, placement)
 
     def _new_table(self) -> Table:
-        return self._add_rows(self._pretrained or initial.in_blocks(self.embeddings_initializer))
+        if self._pretrained is not None:
+            return self._add_rows(initial.from_vectors(self._pretrained), self.input_dim)
+        return self._add_rows(initial.in_blocks(self.embeddings_initializer), self.input_dim)
 
-    def _add_rows(self, initializer: Any) -> PlainTable:
+    def _new_shards(self, shard: PlainTable, placement: Placement) -> ShardedTable:
+        table = ShardedTable(self.input_dim, shard, placement)
+        if self._pretrained is not None:
+            table.assign(shard.variable, self._pretrained)
+        else:
+            table.initialize(self.embeddings_initializer)
+        return table
+
+    def _add_rows(self, initializer: Any, count: int) -> PlainTable:
         self._table = self.add_weight(
             name="embeddings",
-            shape=(self.input_dim, self.output_dim),
+            shape=(count, self.output_dim),
             initializer=initializer,
             autocast=False,  # A cast would read the whole table.
         )
@@ -178,7 +210,17 @@ class TableLayer(base.RaggedLayer):
                     f"Received: ids of shape {ids.shape}, weights of shape {weights.shape}"
                 )
 
+    def get_weights(self) -> list[np.ndarray]:
+        return sharded_weights.get(self)
+
+    def set_weights(self, weights: Any) -> None:
+        if spread_tables(self):
+            sharded_weights.assign(self, weights)
+        else:
+            super().set_weights(weights)
+
     def save_own_variables(self, store: Any) -> None:
+        sharded_weights.refuse_saving(self, "A Keras file")
         for number, variable in enumerate(stores.own_variables(self)):
             blocks.save(store, str(number), variable)
 
@@ -187,7 +229,10 @@ class TableLayer(base.RaggedLayer):
         if set(store.keys()) != set(map(str, range(len(variables)))):
             super().load_own_variables(store)  # This raises Keras's error.
         for number, variable in enumerate(variables):
-            blocks.load(store, str(number), variable)
+            if table := ShardedTable.of(variable):
+                table.assign(variable, stores.reading(store, str(number)))
+            else:
+                blocks.load(store, str(number), variable)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object

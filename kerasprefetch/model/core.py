@@ -11,13 +11,16 @@ import tensorflow as tf
 from kerasprefetch import _validation, specs
 from kerasprefetch._compat import containers
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._embedding import updates
+from kerasprefetch._embedding.sharded import weights as sharded_weights
+from kerasprefetch._embedding.sharded.tables import spread_tables
 from kerasprefetch._values import batches, lists
 from kerasprefetch.layers import MapValues, Padded
 from kerasprefetch.model import call_specs, functional, saving, stock_layers
 from kerasprefetch.model.feeding import in_memory, inputs, sources
 from kerasprefetch.model.feeding.class_names import ClassNames
 from kerasprefetch.model.splitting import cut
-from kerasprefetch.model.training import gradients, hooks, objectives, progress, runs, runtime
+from kerasprefetch.model.training import hooks, objectives, progress, runs, runtime
 from kerasprefetch.model.training.loop import Loop
 from kerasprefetch.model.training.steps import Preprocessed
 
@@ -235,8 +238,20 @@ class Model(keras.Model):
             kwargs.setdefault("expand_nested", True)
         super().summary(*args, **kwargs)
 
+    def get_weights(self) -> list[Any]:
+        """As `keras.Model.get_weights`. A sharded table gives the rows that this process holds."""
+        return sharded_weights.get(self)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """As `keras.Model.set_weights`. A sharded table takes this process's rows, or all rows."""
+        if spread_tables(self):
+            sharded_weights.assign(self, weights)
+        else:
+            super().set_weights(weights)
+
     def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
         """As `keras.Model.save`. The file is replaced in one step, so a kill cannot damage it."""
+        sharded_weights.refuse_saving(self, "`save`")
         save = super().save
         saving.replace(filepath, overwrite, lambda path: save(path, overwrite, *args, **kwargs))
 
@@ -244,6 +259,7 @@ class Model(keras.Model):
         self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
     ) -> None:
         """As `keras.Model.save_weights`. The file is replaced in one step."""
+        sharded_weights.refuse_saving(self, "`save_weights`")
         save = super().save_weights
         saving.replace(filepath, overwrite, lambda path: save(path, overwrite, *args, **kwargs))
 
@@ -286,7 +302,7 @@ class Model(keras.Model):
             loss = _compat.compute_loss(self, x, y, y_pred, weights, training=True)
             scaled = loss if self.optimizer is None else self.optimizer.scale_loss(loss)
         if variables := self.trainable_weights:
-            gradients.apply(self.optimizer, tape.gradient(scaled, variables), variables)
+            updates.apply(self.optimizer, tape.gradient(scaled, variables), variables)
         else:
             warnings.warn("The model does not have any trainable weights.", stacklevel=1)
         return self._log(loss, x, y, y_pred, weights)

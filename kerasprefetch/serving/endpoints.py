@@ -100,7 +100,7 @@ def _layers_in(*objects: Any) -> list[Any]:
     return list({id(layer): layer for layer in inner}.values())
 
 
-def _layers_used_by(fn: Any) -> list[Any]:
+def layers_used_by(fn: Any) -> list[Any]:
     """The layers that `fn` is, is a method of, or reaches through names and containers."""
     reached, seen = [fn], {id(fn)}
     for item in itertools.islice(reached, _MAX_SEARCHED):
@@ -132,7 +132,7 @@ def _referred_to(item: Any) -> Iterable[Any]:
 def of_function(traced: tracing.Traced) -> Endpoint:
     """The endpoint of what `kp.trace` returned."""
     fn, signature = traced.python_function, traced.input_signature
-    return Endpoint(fn, signature, _fields(signature, traced.argument_names), _layers_used_by(fn))
+    return Endpoint(fn, signature, _fields(signature, traced.argument_names), layers_used_by(fn))
 
 
 def of_model(model: Any, preprocess: Any, input_spec: Any) -> Endpoint:
@@ -154,7 +154,7 @@ def of_model(model: Any, preprocess: Any, input_spec: Any) -> Endpoint:
         return arguments[0]
 
     signature, inputs = _inputs_of(steps[0], input_spec, predict if not before else None)
-    layers = _layers_in(model, *itertools.chain.from_iterable(map(_layers_used_by, before)))
+    layers = _layers_in(model, *itertools.chain.from_iterable(map(layers_used_by, before)))
     output_names = getattr(model, "output_names", None) or ()
     return Endpoint(predict, signature, inputs, layers, output_names, by_row=True)
 

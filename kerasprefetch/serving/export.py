@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from kerasprefetch import _validation, tracing
 from kerasprefetch._embedding import plain, table
+from kerasprefetch._embedding.sharded import export as sharded
+from kerasprefetch._embedding.sharded.tables import spread_tables
 from kerasprefetch.layers.table_layer import TableLayer
 from kerasprefetch.model.feeding import class_names
 from kerasprefetch.serving import batching, endpoints, folders, limits, manifest, paths, saved
 from kerasprefetch.serving import warmup as warmups
-from kerasprefetch.serving.interface import Signature
 from kerasprefetch.serving.labels import Ranking
 from kerasprefetch.serving.signatures import Signatures
 
@@ -53,7 +54,7 @@ def export(
     signatures "serving_default" (dense tensors: a ragged `x` is `x_values` and `x_row_lengths`)
     and "serving_examples" (serialized `tf.Example`s). A failed export leaves the previous one as it
     was. A local folder appears in one step; a mount point or a remote folder is filled file by
-    file. Of several workers, only the chief writes.
+    file. Of several workers, only the chief writes. With a sharded table, all must call this.
 
     Args:
         model: A built Keras model, or what `kp.trace` returns.
@@ -107,10 +108,12 @@ def export(
     ranking = _ranking(model, labels, top_k, threshold)
     max_empty_rows = _validation.optional_integer("max_empty_rows", max_empty_rows, 0)
     extras = _extra_endpoints(signatures)
-    if not _is_chief(model):
-        return folders.target_of(base, number)
-    folders.check_target(base, number)
-    folders.warn_if_not_reloaded(base, number)
+    used = endpoints.layers_used_by([model, preprocess, signatures])
+    shards = sharded.Export(list(dict.fromkeys(t for layer in used for t in spread_tables(layer))))
+    if not (_is_chief(model) and shards.is_chief):
+        target = folders.target_of(base, number)
+        shards.serve()
+        return target
 
     def run() -> str:
         endpoint = _main_endpoint(model, preprocess, input_spec)
@@ -122,13 +125,16 @@ def export(
             others = {name: Signatures(extra, max_empty_rows) for name, extra in extras.items()}
         served = [main.dense(_DEFAULT), *filter(None, [main.examples(_EXAMPLES)])]
         served += [other.dense(name) for name, other in others.items()]
-        batches = [] if warmup is None else _warm_up(warmup, *served[0])
+        batches = [] if warmup is None else warmups.encode(warmup, served[0][0])
+        if not shards.tables:  # Their rows are not in this process.
+            _try_warm_up(batches, served[0][1])
         root = saved.root_of({"serve": main, **others}, layers)
 
         def write(folder: paths.Folder) -> None:
             options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
             functions = {signature.name: function for signature, function in served}
             tf.saved_model.save(root, os.fspath(folder), functions, options)
+            shards.fill(os.fspath(folder), root.variables)
             described = [signature for signature, _ in served]
             batching.forbid(folder, described)
             if batches:
@@ -137,12 +143,15 @@ def export(
 
         return os.fspath(folders.publish(base, number, write))
 
-    if not tf.distribute.has_strategy():
-        return run()
-    # A strategy's scope belongs to its thread. Inside it, a new variable would be mirrored, and
-    # would wait for workers that have already returned.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(run).result()
+    with shards.lead():
+        folders.check_target(base, number)
+        folders.warn_if_not_reloaded(base, number)
+        if not tf.distribute.has_strategy():
+            return run()
+        # A strategy's scope belongs to its thread. Inside it, a new variable would be mirrored,
+        # and would wait for workers that have already returned.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(run).result()
 
 
 def _ranking(model: Any, labels: Any, top_k: int | None, threshold: Any) -> Ranking:
@@ -200,12 +209,10 @@ def _tables(layers: Iterable[Any], shrink: table.Shrink) -> list[table.Table]:
     return tables
 
 
-def _warm_up(warmup: Any, signature: Signature, function: Any) -> list[Any]:
-    """The warm-up requests, each run once: one that fails would keep a server from loading."""
-    batches = warmups.encode(warmup, signature)
+def _try_warm_up(batches: list[Any], function: Any) -> None:
+    """Runs each warm-up request once: one that fails would keep a server from loading."""
     for index, arrays in enumerate(batches):
         try:
             function(*map(tf.constant, arrays.values(), [t.dtype for t in function.inputs]))
         except tf.errors.OpError as error:
             raise ValueError(f"The model refuses `warmup` batch {index}: {error.message}") from None
-    return batches

@@ -23,6 +23,16 @@ def two_replicas():
     return tf.distribute.MirroredStrategy(["CPU:1", "CPU:2"])
 
 
+@functools.cache
+def three_replicas():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"])
+
+
+def assert_close(found, expected, atol=1e-4):
+    close = functools.partial(np.testing.assert_allclose, atol=atol)
+    tf.nest.map_structure(close, found, expected)
+
+
 def logits_loss():
     return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 

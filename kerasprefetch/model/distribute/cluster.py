@@ -8,14 +8,17 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._embedding.sharded import weights
+from kerasprefetch._ops import collectives
 from kerasprefetch._values import batches
 
-_WRITERS = (
-    keras.callbacks.BackupAndRestore,
-    keras.callbacks.CSVLogger,
-    keras.callbacks.ModelCheckpoint,
-    keras.callbacks.TensorBoard,
-)
+
+def _stock(*names: str) -> tuple[type, ...]:
+    return tuple(getattr(keras.callbacks, name) for name in names if hasattr(keras.callbacks, name))
+
+
+_SAVERS = _stock("BackupAndRestore", "ModelCheckpoint", "OrbaxCheckpoint")
+_WRITERS = _SAVERS + _stock("CSVLogger", "TensorBoard")
 
 
 class Cluster:
@@ -38,19 +41,17 @@ class Cluster:
 
     def any(self, flag: bool) -> bool:
         """Whether `flag` is true on any worker."""
-        return bool(self._traced_sum(tf.constant(float(flag))) > 0)
-
-    @functools.cached_property
-    def _traced_sum(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        return tf.function(self.sum, autograph=False)
+        return bool(_traced_any(self.num_workers)(tf.constant(int(flag))))
 
     def from_chief(self, value: Any) -> tf.Tensor:
         """The chief's `value`."""
         return self.sum(tf.zeros_like(value) if self.worker else tf.convert_to_tensor(value))
 
-    def own_callbacks(self, callbacks: Any) -> list[keras.callbacks.Callback]:
+    def own_callbacks(self, model: keras.Model, callbacks: Any) -> list[keras.callbacks.Callback]:
         """`callbacks`, without those that write files unless this is the chief."""
         callbacks = keras.tree.flatten(callbacks) if callbacks else []
+        for saver in (each for each in callbacks if isinstance(each, _SAVERS)):
+            weights.refuse_saving(model, f"Keras's `{type(saver).__name__}`")
         return [each for each in callbacks if not (self.worker and isinstance(each, _WRITERS))]
 
     def resume(self, model: keras.Model, epoch: int | None) -> int | None:
@@ -74,6 +75,15 @@ class Cluster:
         total = batches.static_count(batch) or batches.count(batch)
         ends = [-(-total * index // self.num_local) for index in range(self.num_local + 1)]
         return [batches.take(batch, tf.range(*ends[i : i + 2])) for i in range(self.num_local)]
+
+
+@functools.cache
+def _traced_any(num_workers: int) -> Callable[[tf.Tensor], tf.Tensor]:
+    def anywhere(flag: tf.Tensor) -> tf.Tensor:
+        return collectives.Channel("sums", num_workers).add([flag])[0] > 0
+
+    traced = tf.function(anywhere, autograph=False)
+    return _compat.flat_caller(traced.get_concrete_function(tf.TensorSpec([], tf.int32)))
 
 
 def _wide(value: tf.Tensor) -> tf.Tensor:

@@ -18,7 +18,7 @@ def callback_list(
     if isinstance(given, keras.callbacks.CallbackList):
         return given
     if kind == "train":
-        given = Cluster(model.distribute_strategy).own_callbacks(given)
+        given = Cluster(model.distribute_strategy).own_callbacks(model, given)
         given = [*given, *tensorboard.companions(model, given)]
     return keras.callbacks.CallbackList(
         given,

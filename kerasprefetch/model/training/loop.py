@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from kerasprefetch._embedding.sharded.tables import spread_tables
 from kerasprefetch._values import batches, nests
 from kerasprefetch.model.feeding.feed import DatasetFeed, DistributedFeed, Feed, StreamFeed
 from kerasprefetch.model.training.hooks import StepHooks
@@ -46,18 +47,18 @@ class Loop:
         self.kind, self.feed, self._limit = kind, feed, limit
         self._model, self._runtime, self._epochs = model, runtime, 0
         self._cluster = feed.preparation.cluster
-        # A worker that has run out of batches keeps stepping on empty ones until all have.
-        self._sync_end_of_data = (
-            self._cluster.num_workers > 1
-            and kind != "predict"
-            and not isinstance(feed, DistributedFeed)
-        )
         self.done: int | None = None
         self.total = 0
         self.latest: _Batch | None = None
         self.keep_latest = self._fresh = False
         self._current: tuple[Runtime, Any, Step] | None = None
         self._step(feed.spec)  # Callbacks expect the variables to exist.
+        # A worker that has run out of batches keeps stepping on empty ones until all have.
+        self._sync_end_of_data = (
+            self._cluster.num_workers > 1
+            and (kind != "predict" or bool(spread_tables(model)))
+            and not isinstance(feed, DistributedFeed)
+        )
 
     @property
     def size(self) -> int | None:

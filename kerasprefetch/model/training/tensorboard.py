@@ -26,7 +26,10 @@ class _Companion(keras.callbacks.Callback):
         # Keras leaves this to the graph, and then fails to configure the projector.
         tf.io.gfile.makedirs(board.log_dir)
         layers = _compat.layers_of(model) if board.embeddings_freq else []
-        self._tables = [x for x in layers if isinstance(x, (EmbeddingBag, RaggedEmbedding))]
+        tables = [x for x in layers if isinstance(x, (EmbeddingBag, RaggedEmbedding))]
+        # The chief cannot read on its own what other workers hold.
+        alone = _compat.workers_of(model.distribute_strategy)[1] == 1
+        self._tables = [layer for layer in tables if alone or not layer.sharded]
         given = board.embeddings_metadata
         self._metadata = {layer.name: given for layer in self._tables}
         if isinstance(given, dict):

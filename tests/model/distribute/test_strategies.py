@@ -14,7 +14,7 @@ import kerasprefetch as kp
 from tests import loopback
 from tests.model import toys
 from tests.model.distribute import scenarios, workers
-from tests.model.toys import IDS, TAGS
+from tests.model.toys import IDS, TAGS, assert_close
 
 pytestmark = pytest.mark.timeout(600)
 every_scenario = pytest.mark.parametrize("scenario", scenarios.ALL, ids=lambda s: s.__name__)
@@ -23,11 +23,6 @@ every_scenario = pytest.mark.parametrize("scenario", scenarios.ALL, ids=lambda s
 @functools.cache
 def on_one_device(scenario):
     return scenario(tf.distribute.get_strategy())
-
-
-def assert_close(found, expected):
-    close = functools.partial(np.testing.assert_allclose, atol=1e-4)
-    tf.nest.map_structure(close, found, expected)
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +43,7 @@ def test_three_replicas_on_single_batches_and_compiled_outside_the_scope():
         losses = [model.train_on_batch(IDS[:rows], TAGS[:rows]) for rows in (9, 2)]
         return losses, model.get_weights(), model.predict_on_batch(IDS).values.numpy()
 
-    three = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"])
-    assert_close(train(three), train(tf.distribute.get_strategy()))
+    assert_close(train(toys.three_replicas()), train(tf.distribute.get_strategy()))
 
 
 def test_the_rest_of_a_split_model_trains_on_a_distributed_dataset(mirrored):

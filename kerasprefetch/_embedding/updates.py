@@ -1,24 +1,32 @@
 """Applying gradients so that repeated ids and several replicas give the one-device update."""
 
+import contextlib
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._embedding.sharded import gradients as sharded
 from kerasprefetch._ops import replicas, slices
 
 
 def apply(optimizer: keras.Optimizer, gradients: list[Any], variables: list[Any]) -> None:
     """Updates `variables` by the sum of `gradients` over the replicas."""
     gradients = list(map(_merge_repeats, gradients))
+    if tables := sharded.unsent(gradients, variables):
+        sharded.check_optimizer(optimizer)
+        sent = sharded.send(list(tables.values()), [gradients[position] for position in tables])
+        for position, gradient in zip(tables, sent, strict=True):
+            gradients[position] = gradient
     if replicas.count() == 1:
         optimizer.apply(gradients, variables)
         return
     # Keras would clip each replica's gradient before the sum, and TensorFlow would pad the
     # shorter workers' slices with row 0, which moves that row under momentum.
     gradients = _sum_over_replicas(gradients)
-    with _compat.gradients_already_summed(optimizer):
+    clip = sharded.clipped(optimizer, gradients) if tables else contextlib.nullcontext(gradients)
+    with clip as gradients, _compat.gradients_already_summed(optimizer):
         optimizer.apply(gradients, variables)
 
 
@@ -32,6 +40,8 @@ def _sum_over_replicas(gradients: list[Any]) -> list[Any]:
     sums = iter(replicas.add([each for each in gradients if isinstance(each, tf.Tensor)]))
 
     def total(gradient: Any) -> Any:
+        if isinstance(gradient, sharded.Delivered):
+            return gradient
         if isinstance(gradient, tf.IndexedSlices):
             return _merge_repeats(replicas.join_slices(gradient))
         return None if gradient is None else next(sums)

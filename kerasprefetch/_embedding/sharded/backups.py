@@ -1,0 +1,170 @@
+"""One TensorFlow checkpoint per shard, from which any number of replicas can resume.
+
+A checkpoint holds `version`, `layout` (the table's rows, whether it has keys, and the width of each
+matrix), and `matrix<m>/<first row>`: flat blocks of the rows (`m` = 0) and of optimizer state.
+For a dynamic table it also holds the keys of those rows, and the counts of the waiting keys.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch._embedding import replicated
+from kerasprefetch._embedding.dynamic import DynamicTable
+from kerasprefetch._embedding.sharded.placement import Shard
+
+if TYPE_CHECKING:
+    from kerasprefetch._embedding.sharded.tables import ShardedTable
+
+_VERSION = 1
+_VALUES_PER_BLOCK = 1 << 21
+_SUFFIXES = (".index", ".data-00000-of-00001")
+
+# From a saved replica, and the first and the number of some of its rows, to the positions among
+# those that a shard takes and the rows that they become.
+Targets = Callable[[int, int, int], tuple[np.ndarray, np.ndarray]]
+
+
+def files(stem: str, count: int) -> list[str]:
+    return [_prefix(stem, i, count) + suffix for i in range(count) for suffix in _SUFFIXES]
+
+
+def _prefix(stem: str, replica: int, count: int) -> str:
+    return f"{stem}-{replica:05d}-of-{count:05d}"
+
+
+def _layout(table: "ShardedTable", matrices: Sequence[keras.Variable]) -> list[int]:
+    return [table.num_rows, int(table.keyed), *(matrix.shape[1] for matrix in matrices)]
+
+
+def save(table: "ShardedTable", index: int, matrices: Sequence[keras.Variable], stem: str) -> None:
+    """Writes the local shard `index`, without copying it in memory."""
+    replica, count = table.placement.local[index], table.placement.count
+    entries = {"version": _VERSION, "layout": np.array(_layout(table, matrices))}
+    used = len(range(replica, table.num_rows, count))
+    if table.keyed:
+        entries |= _keys_of(table.parts[index])
+        used = len(entries["keys"])
+    for number, matrix in enumerate(matrices):
+        variable, width = Shard(matrix, index).value, matrix.shape[1]
+        tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+        # A slice of a vector shares its memory, if it starts and ends at multiples of 64 bytes.
+        flat = tf.reshape(variable.read_value(), [-1])
+        step = max(_VALUES_PER_BLOCK // width // 32, 1) * 32
+        for start in range(0, used, step):
+            entries[f"matrix{number}/{start}"] = flat[
+                start * width : min(start + step, used) * width
+            ]
+    with tf.device("CPU:0"):
+        tf.raw_ops.SaveV2(
+            prefix=_prefix(stem, replica, count),
+            tensor_names=list(entries),
+            shape_and_slices=[""] * len(entries),
+            tensors=list(map(tf.convert_to_tensor, entries.values())),
+        )
+
+
+def _keys_of(part: DynamicTable) -> dict[str, Any]:
+    keys, last_use, admitted = part.index.snapshot()
+    entries = {"keys": keys, "last_use": last_use, "seed": part.seed.numpy()}
+    entries["evicted"] = np.int64(admitted - len(keys))
+    if part._num_texts():
+        entries["texts"] = tf.gather(part.texts, tf.range(len(keys)))
+    if part.waiting is not None:
+        keys, entries["waiting_last_use"], _ = part.waiting.index.snapshot()
+        entries["waiting_keys"] = keys
+        entries["waiting_counts"] = part.waiting.counts.numpy()[: len(keys)]
+    return entries
+
+
+def restore(
+    table: "ShardedTable", index: int, matrices: Sequence[keras.Variable], stem: str, saved: int
+) -> None:
+    """Fills the local shard `index` from the checkpoints of `saved` replicas, block by block."""
+    replica, count = table.placement.local[index], table.placement.count
+    prefixes = [_prefix(stem, each, saved) for each in range(saved)]
+    readers = [_open(prefix, table.name, _layout(table, matrices)) for prefix in prefixes]
+
+    def by_row(source: int, start: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        ids = tf.range(start, start + size, dtype=tf.int64) * saved + source
+        taken = np.flatnonzero(table.owners(ids) == replica)
+        return taken, np.asarray(ids)[taken] // count
+
+    targets = _restore_keys(table, index, readers) if table.keyed else by_row
+    for source, reader in enumerate(readers):
+        if saved == count and source != replica:
+            continue
+        for key, (size,) in _blocks_of(reader):
+            number, start = map(int, key.removeprefix("matrix").split("/"))
+            width = matrices[number].shape[1]
+            taken, rows = targets(source, start, size // width)
+            if len(taken):
+                values = reader.get_tensor(key).reshape(-1, width)
+                values = values if len(taken) == len(values) else values[taken]
+                replicated.write_rows(Shard(matrices[number], index).value, rows, values)
+
+
+def _blocks_of(reader: Any) -> list[tuple[str, list[int]]]:
+    return sorted(item for item in reader.get_variable_to_shape_map().items() if "/" in item[0])
+
+
+def _open(prefix: str, name: str, layout: list[int]) -> Any:
+    reader = tf.train.load_checkpoint(prefix)
+    if reader.get_tensor("version") > _VERSION:
+        raise ValueError(f"The shard {prefix} needs a newer kerasprefetch.")
+    if (found := reader.get_tensor("layout").tolist()) != layout:
+        raise ValueError(
+            f"The shard {prefix} belongs to another table or optimizer than `{name}`. Its rows, "
+            f"whether it has keys, and its matrices' widths must be {layout}. Received: {found}"
+        )
+    return reader
+
+
+def _restore_keys(table: "ShardedTable", index: int, readers: Sequence[Any]) -> Targets:
+    """Gives a dynamic shard the keys that it owns. Of too many, the most recently used stay."""
+    replica, count = table.placement.local[index], table.placement.count
+    part = table.parts[index]
+
+    def own(prefix: str) -> tuple[list[np.ndarray], np.ndarray]:
+        """For each saved replica, the positions of our keys; and how recently all were used."""
+        taken, recency = [], []
+        for reader in readers:
+            keys = tf.constant(reader.get_tensor(f"{prefix}keys"))
+            taken.append(np.flatnonzero(table.owners(keys) == replica))
+            # Shards count time on their own, so only a key's rank within its shard compares.
+            ranks = reader.get_tensor(f"{prefix}last_use").argsort().argsort()
+            recency.append((ranks[taken[-1]] + 1) / len(ranks))
+        return taken, np.concatenate(recency)
+
+    def column(name: str, taken: list[np.ndarray]) -> np.ndarray:
+        pairs = zip(readers, taken, strict=True)
+        return np.concatenate([r.get_tensor(name)[t] for r, t in pairs if r.has_tensor(name)])
+
+    taken, recency = own("")
+    kept = np.sort(recency.argsort()[-part.num_rows :])
+    store = {"keys": column("keys", taken)[kept], "last_use": recency[kept], "version": 1}
+    store["seed"] = readers[0].get_tensor("seed") + replica
+    store["admitted"] = len(kept) + sum(r.get_tensor("evicted") for r in readers[replica::count])
+    store["embeddings"] = np.zeros((0, table.width), np.float32)
+    if any(reader.has_tensor("texts") for reader in readers):
+        texts = column("texts", taken)[kept]
+        store["text_bytes"] = np.frombuffer(b"".join(texts), np.uint8)
+        store["text_lengths"] = np.array(list(map(len, texts)))
+    if readers[0].has_tensor("waiting_keys"):
+        waiting, store["waiting_last_use"] = own("waiting_")
+        store |= {name: column(name, waiting) for name in ("waiting_keys", "waiting_counts")}
+    part.load(store)
+
+    slots = np.full(len(recency), -1)
+    slots[kept] = np.arange(len(kept))
+    by_source = np.split(slots, np.cumsum(list(map(len, taken))))
+
+    def by_key(source: int, start: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        span = slice(*np.searchsorted(taken[source], [start, start + size]))
+        positions, rows = taken[source][span], by_source[source][span]
+        return positions[rows >= 0] - start, rows[rows >= 0]
+
+    return by_key

@@ -1,0 +1,122 @@
+"""Exports sharded tables: the chief asks the other workers for rows, and writes block by block."""
+
+import contextlib
+import enum
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from kerasprefetch._embedding.compact import CompactTable
+from kerasprefetch._embedding.keyed import FrozenTable
+from kerasprefetch._embedding.sharded.streaming import Streamed
+from kerasprefetch._embedding.sharded.tables import ShardedTable
+from kerasprefetch._embedding.table import Shrink, Table
+from kerasprefetch._ops.collectives import Link
+
+
+class _Ask(enum.IntEnum):
+    ROWS, USEFULNESS, KEYS, DONE, FAILED = range(5)
+
+
+class Export:
+    """One export of `tables`. All workers make it; the chief calls `lead`, the others `serve`."""
+
+    def __init__(self, tables: Sequence[ShardedTable]) -> None:
+        self.tables, self._streamed = list(tables), Streamed()
+        self._worker = tables[0].placement.worker if tables else 0
+        self._others = range(1, tables[0].placement.num_workers if tables else 1)
+
+    @property
+    def is_chief(self) -> bool:
+        return self._worker == 0
+
+    @contextlib.contextmanager
+    def lead(self) -> Iterator[None]:
+        """Lets the tables be exported, and then tells the other workers how that has ended."""
+        outcome = _Ask.FAILED
+        for table in self.tables:
+            table.exporter = self._stand_in
+        try:
+            yield
+            outcome = _Ask.DONE
+        finally:
+            for table in self.tables:
+                table.exporter = None
+            for worker in self._others:
+                with contextlib.suppress(tf.errors.OpError):  # The worker is gone.
+                    Link(worker, on_chief=True).send(np.array([outcome, 0, 0], np.int64))
+
+    def fill(self, folder: str, saved: Sequence[tf.Variable]) -> None:
+        """Writes the rows into the SavedModel of an object whose `variables` are `saved`."""
+        if self.tables:
+            self._streamed.fill(f"{folder}/variables/variables", saved)
+            tf.io.gfile.remove(f"{folder}/fingerprint.pb")  # It describes the files without rows.
+
+    def serve(self) -> None:
+        """Answers the chief until it has written the export."""
+        link = Link(self._worker, on_chief=False)
+        while self.tables:
+            message = link.receive(np.int64)
+            ask, number, index = message[:3]
+            if ask == _Ask.DONE:
+                return
+            if ask == _Ask.FAILED:
+                raise RuntimeError("The export failed on the chief, whose error gives the cause.")
+            link.send(_answer(self.tables[number], index, ask, message[3:]))
+
+    def ask(self, table: ShardedTable, ask: _Ask, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The flat answer of each replica about some of its own `rows`."""
+        dtype = np.int64 if ask == _Ask.KEYS else table.dtype.as_numpy_dtype
+        per_worker, answers = len(table.shards), {}
+        for index in range(per_worker):
+            links = {w * per_worker + index: Link(w, on_chief=True) for w in self._others}
+            for replica, link in links.items():
+                header = np.array([ask, self.tables.index(table), index], np.int64)
+                link.send(np.concatenate([header, rows[replica]]))
+            answers |= {replica: link.receive(dtype) for replica, link in links.items()}
+            answers[index] = _answer(table, index, ask, rows[index])
+        return [answers[replica] for replica in range(len(rows))]
+
+    def _stand_in(self, table: ShardedTable, shrink: Shrink) -> Table:
+        if not table.keyed:
+            return CompactTable(_Remote(self, table, None), shrink, self._streamed.hold)
+        keys = self.ask(table, _Ask.KEYS, [np.zeros(0, np.int64)] * table.placement.count)
+        rows = _Remote(self, table, np.cumsum([0, *map(len, keys)]))
+        return FrozenTable(np.concatenate(keys), rows, shrink, self._streamed.hold)
+
+
+def _answer(table: ShardedTable, index: int, ask: int, rows: np.ndarray) -> np.ndarray:
+    if ask == _Ask.KEYS:
+        return table.parts[index].index.snapshot()[0]
+    shard = table.shards[index]
+    values = shard.read(tf.constant(rows)) if ask == _Ask.ROWS else shard.usefulness(rows)
+    return np.asarray(values, table.dtype.as_numpy_dtype)
+
+
+class _Remote(Table):
+    """All rows of a sharded table, as the chief reads them eagerly.
+
+    With `starts`, the rows from `starts[i]` on are those of replica `i`, in their order there.
+    """
+
+    def __init__(self, export: Export, table: ShardedTable, starts: np.ndarray | None) -> None:
+        super().__init__(table.num_rows, table.width, table.name)
+        self._export, self._table, self._starts = export, table, starts
+
+    def read(self, ids: tf.Tensor) -> tf.Tensor:
+        return self._collect(_Ask.ROWS, np.asarray(ids, np.int64), self.width)
+
+    def usefulness(self, rows: np.ndarray) -> np.ndarray:
+        return self._collect(_Ask.USEFULNESS, rows, 1).numpy()[:, 0]
+
+    def _collect(self, ask: _Ask, ids: np.ndarray, width: int) -> tf.Tensor:
+        count = self._table.placement.count
+        if self._starts is None:
+            rows, owners = np.divmod(ids, count)
+        else:
+            owners = np.searchsorted(self._starts, ids, "right") - 1
+            rows = ids - self._starts[owners]
+        places = tf.dynamic_partition(tf.range(len(ids)), owners.astype(np.int32), count)
+        answers = self._export.ask(self._table, ask, [rows[each.numpy()] for each in places])
+        return tf.dynamic_stitch(places, [answer.reshape(-1, width) for answer in answers])

@@ -1,0 +1,89 @@
+"""Runs with sharded tables, whose results must be those of the same model on one device."""
+
+import functools
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import kerasprefetch as kp
+from tests.model import toys
+from tests.model.toys import CLASSES, IDS, TEXTS, ragged
+
+ROWS = 11
+EVERY_ID = [[id_] for id_ in range(ROWS)]
+
+
+def seeded(seed):
+    return keras.initializers.RandomNormal(stddev=0.5, seed=seed)
+
+
+def head(vectors):
+    return keras.layers.Dense(3, kernel_initializer=seeded(0))(vectors)
+
+
+def three_features(sharded):
+    """Two tables of different widths, one of which serves two layers."""
+    ids = keras.Input((None,), dtype="int64", ragged=True)
+    bag = kp.layers.EmbeddingBag(ROWS, 4, "mean", seeded(1), sharded=sharded)
+    again = kp.layers.RaggedEmbedding(ROWS, 4, shared_with=bag)(ids)
+    start = np.random.default_rng(0).normal(size=(ROWS + 2, 3))
+    other = kp.layers.EmbeddingBag(ROWS + 2, 3, "sum", weights=start, sharded=sharded)(ids)
+    joined = keras.layers.Concatenate()([bag(ids), kp.layers.RaggedPooling("max")(again), other])
+    return kp.Model(ids, head(joined))
+
+
+def with_keys(sharded):
+    """A table of strings, and one of integers that a key enters the second time."""
+    text = keras.Input((), dtype="string")
+    words = kp.layers.Tokenize()(text)
+    options = {"embeddings_initializer": "ones", "sharded": sharded}
+    strings = kp.layers.DynamicEmbedding(40, 2, "sum", name="strings", **options)
+    numbers = kp.layers.DynamicEmbedding(40, 3, "mean", min_count=2, **options)
+    vectors = [strings(words), numbers(kp.layers.RaggedHashing(2**40)(words))]
+    return kp.Model(text, head(keras.layers.Concatenate()(vectors)))
+
+
+def id_batches():
+    """The last batch has one row, and the one before it has no id."""
+    data = toys.batches(ragged(IDS, tf.int64), CLASSES)
+    nothing = toys.batches(ragged([[], []], tf.int64, ragged_rank=1), [0, 1])
+    return data.take(2).concatenate(nothing).concatenate(data.skip(2))
+
+
+def run(strategy, make, optimizer, data, probe):
+    with strategy.scope():
+        model = make()
+        model.compile(optimizer(), toys.logits_loss())
+    history = model.fit(data, epochs=2, verbose=0).history
+    return model, {"history": history, "predictions": model.predict(probe, 4, verbose=0)}
+
+
+def shared_tables_clipped_together(strategy, sharded):
+    def optimizer():
+        return kp.optimizers.LazyAdam(0.1, global_clipnorm=0.2, epsilon=0.01)
+
+    model, found = run(strategy, lambda: three_features(sharded), optimizer, id_batches(), EVERY_ID)
+    return model, found | {"evaluation": model.evaluate(id_batches(), verbose=0)}
+
+
+def keys_clipped_one_by_one(strategy, sharded):
+    def optimizer():
+        return kp.optimizers.RowwiseAdagrad(0.1, clipnorm=0.1, initial_accumulator_value=0.01)
+
+    return run(strategy, lambda: with_keys(sharded), optimizer, toys.texts(), [*TEXTS, "new w1"])
+
+
+ALL = [shared_tables_clipped_together, keys_clipped_one_by_one]
+
+
+@functools.cache
+def on_one_device(scenario):
+    return scenario(tf.distribute.get_strategy(), False)
+
+
+def go_on(model, folder, *callbacks):
+    """One more epoch for the model of the first scenario, with a backup after each step."""
+    backup = kp.callbacks.BackupAndRestore(folder, save_freq=1)
+    model.fit(id_batches(), verbose=0, callbacks=[backup, *callbacks])
+    return model.predict(EVERY_ID, 4, verbose=0)
