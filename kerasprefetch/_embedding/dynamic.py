@@ -15,10 +15,11 @@ from kerasprefetch._embedding.key_index import KeyIndex
 from kerasprefetch._embedding.keyed import FrozenTable, KeyedTable, as_numbers
 from kerasprefetch._embedding.plain import PlainTable
 from kerasprefetch._embedding.table import Found, Shrink, Table
-from kerasprefetch._ops import replicas, slices
+from kerasprefetch._ops import hashing, replicas, slices
 
 _VERSION = 1
 _SAMPLE_ROWS = 4096
+_SAMPLE_BITS = 13
 
 
 class Waiting:
@@ -52,7 +53,7 @@ class DynamicTable(KeyedTable):
     Args:
         rows: The table of vectors.
         initializer: The Keras initializer of a new row.
-        seed: An int64 weight that is the same in every process.
+        seed: An int64 weight that is the same for all copies of the table.
         waiting: The counts of the keys with no row, or `None` to admit each key at once.
         path: The name scope of the index's weights.
     """
@@ -128,7 +129,7 @@ class DynamicTable(KeyedTable):
             rows = tf.gather(slots, admitted)
             if keys.dtype == tf.string:
                 self._write_texts(rows, tf.gather(keys, admitted))
-        self._start_afresh(rows)
+        self._start_afresh(rows, tf.gather(numbers, admitted))
         return slots
 
     @functools.cached_property
@@ -161,13 +162,17 @@ class DynamicTable(KeyedTable):
         spread = tf.gather(tf.pad(vectors, [[1, 0], [0, 0]]), tf.cumsum(is_held) * is_held)
         return tapes.with_gradient(spread, [vectors], lambda dy: [tf.gather(dy, held)])
 
-    def _start_afresh(self, rows: tf.Tensor) -> None:
-        variable = self.rows.variable
+    def _start_afresh(self, rows: tf.Tensor, numbers: tf.Tensor) -> None:
+        """A row starts from its key and the seed alone, so replicas and shards change nothing."""
+        variable, bits = self.rows.variable, _mix(numbers + _mix(self.seed.value))
         if self._draw is None:
-            values = tf.gather(self._sample, rows % self._sample.shape[0])
+            values = tf.gather(self._sample, bits % self._sample.shape[0])
         else:
-            seed = tf.stack([self.seed.value, self.index.admitted.value])
-            values = self._draw([tf.size(rows), self.width], seed, dtype=variable.dtype)
+            # Each column picks one of a sample of values, by a multiplicative hash of its own.
+            sample = self._draw([2**_SAMPLE_BITS], [self.seed.value, 0], dtype=variable.dtype)
+            factors = _mix(tf.range(1, self.width + 1, dtype=tf.int64)) * 2 + 1
+            picks = tf.bitwise.right_shift(bits[:, None] * factors, 64 - _SAMPLE_BITS)
+            values = tf.gather(sample, picks + 2 ** (_SAMPLE_BITS - 1))  # The shift keeps the sign.
         replicated.write_rows(variable.value, rows, values)
         for state, start in self.rows.optimizer_state():
             replicated.write_rows(state.value, rows, values if start is None else start)
@@ -248,6 +253,10 @@ def _distinct(keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return numbers, numbers, places
     last = tf.dynamic_stitch([tf.cast(places, tf.int32)], [tf.range(tf.size(keys))])
     return tf.gather(keys, tf.ensure_shape(last, [None])), numbers, places
+
+
+def _mix(numbers: tf.Tensor) -> tf.Tensor:
+    return tf.bitcast(hashing.splitmix(tf.bitcast(numbers, tf.uint64)), tf.int64)
 
 
 def _add_up(counts: tf.Tensor, places: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:

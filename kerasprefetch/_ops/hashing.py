@@ -59,7 +59,7 @@ def cross_ids(
         fans, places = rows.ranges(tf.gather(splits, row), tf.gather(splits, row + 1))
         parents = rows.row_ids(fans)
         bits = tf.gather(_scramble(feature.values), places)
-        row, hashes = tf.gather(row, parents), _splitmix(tf.gather(hashes, parents) + bits)
+        row, hashes = tf.gather(row, parents), splitmix(tf.gather(hashes, parents) + bits)
     ids = tf.bitcast(tf.bitwise.right_shift(hashes, 1), tf.int64) % num_bins
     firsts = tf.range(tf.size(filled, tf.int64) + 1)
     return rows.from_splits(ids, tf.searchsorted(row, firsts, out_type=tf.int64))
@@ -73,10 +73,10 @@ def _scramble(tokens: tf.Tensor) -> tf.Tensor:
     """Well-spread bits for each token: FarmHash for strings, SplitMix64 for integers."""
     if tokens.dtype == tf.string:
         return tf.bitcast(tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1), tf.uint64)
-    return _splitmix(tf.bitcast(tf.cast(tokens, tf.int64), tf.uint64))
+    return splitmix(tf.bitcast(tf.cast(tokens, tf.int64), tf.uint64))
 
 
-def _splitmix(bits: tf.Tensor) -> tf.Tensor:
+def splitmix(bits: tf.Tensor) -> tf.Tensor:
     bits += _u64(_GOLDEN)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * _u64(factor)

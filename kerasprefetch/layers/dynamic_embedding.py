@@ -146,11 +146,10 @@ class DynamicEmbedding(TableLayer):
 
     def _new_shards(self, shard: PlainTable, placement: Placement) -> ShardedDynamicTable:
         table = ShardedDynamicTable(self.capacity, shard, placement)
-        first = int(initial.seed_of(self.embeddings_initializer))
         parts = []
         for replica, vectors in zip(placement.local, table.shards, strict=True):
             seed = host.host_weight(self.path, "seed", (), "int64")
-            seed.assign(first + replica)
+            seed.assign(initial.seed_of(self.embeddings_initializer))
             setattr(self, f"_seed{replica}", seed)
             parts.append(self._add_index(vectors, seed, placement.count, str(replica)))
         table.parts = parts

@@ -108,6 +108,8 @@ def export(
     ranking = _ranking(model, labels, top_k, threshold)
     max_empty_rows = _validation.optional_integer("max_empty_rows", max_empty_rows, 0)
     extras = _extra_endpoints(signatures)
+    if getattr(model, "optimizer", None) is not None:
+        plain.attach(model.optimizer, model.weights)  # `max_rows` ranks rows by its state.
     used = endpoints.layers_used_by([model, preprocess, signatures])
     shards = sharded.Export(list(dict.fromkeys(t for layer in used for t in spread_tables(layer))))
     if not (_is_chief(model) and shards.is_chief):
@@ -118,8 +120,6 @@ def export(
     def run() -> str:
         endpoint = _main_endpoint(model, preprocess, input_spec)
         layers = [layer for each in (endpoint, *extras.values()) for layer in each.layers]
-        if getattr(model, "optimizer", None) is not None:
-            plain.attach(model.optimizer, model.weights)  # `max_rows` ranks rows by its state.
         with table.exporting(_tables(layers, shrink), shrink) as _kept_until_written:
             main = Signatures(endpoint, max_empty_rows, ranking, defaults)
             others = {name: Signatures(extra, max_empty_rows) for name, extra in extras.items()}

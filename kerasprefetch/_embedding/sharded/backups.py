@@ -146,7 +146,7 @@ def _restore_keys(table: "ShardedTable", index: int, readers: Sequence[Any]) -> 
     taken, recency = own("")
     kept = np.sort(recency.argsort()[-part.num_rows :])
     store = {"keys": column("keys", taken)[kept], "last_use": recency[kept], "version": 1}
-    store["seed"] = readers[0].get_tensor("seed") + replica
+    store["seed"] = readers[replica % len(readers)].get_tensor("seed")
     store["admitted"] = len(kept) + sum(r.get_tensor("evicted") for r in readers[replica::count])
     store["embeddings"] = np.zeros((0, table.width), np.float32)
     if any(reader.has_tensor("texts") for reader in readers):

@@ -1,7 +1,8 @@
 """What the workers of one training job must agree on: the end of the data, and their state."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -21,6 +22,20 @@ _SAVERS = _stock("BackupAndRestore", "ModelCheckpoint", "OrbaxCheckpoint")
 _WRITERS = _SAVERS + _stock("CSVLogger", "TensorBoard")
 
 
+@contextlib.contextmanager
+def lost_workers_explained() -> Iterator[None]:
+    """Says what has happened, and what to do, when a collective cannot reach another worker."""
+    try:
+        yield
+    except tf.errors.UnavailableError as error:
+        message = (
+            "Another worker has died or cannot be reached, and its own log has the cause. Start "
+            "all workers again: with a `BackupAndRestore` callback, they resume from the last "
+            f"backup. TensorFlow reports: {error.message}"
+        )
+        raise tf.errors.UnavailableError(None, None, message) from None
+
+
 class Cluster:
     """The replicas that a strategy trains with: those of this process, and those of the others."""
 
@@ -37,11 +52,13 @@ class Cluster:
                 tf.zeros_like(value) if context.replica_id_in_sync_group % self.num_local else value
             )
         )
-        return self.strategy.reduce("SUM", each, axis=None)
+        with lost_workers_explained():
+            return self.strategy.reduce("SUM", each, axis=None)
 
     def any(self, flag: bool) -> bool:
         """Whether `flag` is true on any worker."""
-        return bool(_traced_any(self.num_workers)(tf.constant(int(flag))))
+        with lost_workers_explained():
+            return bool(_traced_any(self.num_workers)(tf.constant(int(flag))))
 
     def from_chief(self, value: Any) -> tf.Tensor:
         """The chief's `value`."""

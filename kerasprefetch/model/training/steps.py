@@ -12,7 +12,7 @@ from kerasprefetch._compat import training as _compat
 from kerasprefetch._embedding.sharded import lookups
 from kerasprefetch._ops import replicas
 from kerasprefetch._values import nests
-from kerasprefetch.model.distribute.cluster import Cluster
+from kerasprefetch.model.distribute.cluster import Cluster, lost_workers_explained
 from kerasprefetch.model.splitting.cut import Cut
 
 
@@ -48,7 +48,8 @@ class Step:
         """Gives the logs of one step, or the predictions of each replica."""
         if self._model.run_eagerly:
             return self._on_all_replicas
-        return _compat.flat_caller(self._traced)
+        call = _compat.flat_caller(self._traced)
+        return lost_workers_explained()(call) if self._cluster.num_workers > 1 else call
 
     @functools.cached_property
     def _traced(self) -> tf.types.experimental.ConcreteFunction:

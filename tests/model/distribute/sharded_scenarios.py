@@ -37,7 +37,7 @@ def with_keys(sharded):
     """A table of strings, and one of integers that a key enters the second time."""
     text = keras.Input((), dtype="string")
     words = kp.layers.Tokenize()(text)
-    options = {"embeddings_initializer": "ones", "sharded": sharded}
+    options = {"embeddings_initializer": seeded(2), "sharded": sharded}
     strings = kp.layers.DynamicEmbedding(40, 2, "sum", name="strings", **options)
     numbers = kp.layers.DynamicEmbedding(40, 3, "mean", min_count=2, **options)
     vectors = [strings(words), numbers(kp.layers.RaggedHashing(2**40)(words))]

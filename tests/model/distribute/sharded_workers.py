@@ -56,5 +56,5 @@ def work(strategy, folder):
 
     die = keras.callbacks.LambdaCallback(on_train_batch_end=maybe_die)
     found["errors"]["death"] = error_of(lambda: scenarios.go_on(model, folder / "shards", die))
-    found["seconds to notice"] = time.monotonic() - found["time of death"]
+    found["seconds to notice"] = time.monotonic() - found.get("time of death", 0)
     write()

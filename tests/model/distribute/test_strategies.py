@@ -3,6 +3,7 @@ import functools
 import os
 import pickle
 import re
+import shutil
 import sys
 
 import keras
@@ -13,7 +14,7 @@ import tensorflow as tf
 import kerasprefetch as kp
 from tests import loopback
 from tests.model import toys
-from tests.model.distribute import scenarios, workers
+from tests.model.distribute import scenarios, sharded_scenarios, workers
 from tests.model.toys import IDS, TAGS, assert_close
 
 pytestmark = pytest.mark.timeout(600)
@@ -192,6 +193,52 @@ def test_the_chief_alone_exports(folder):
     assert not (folder / "export1").exists()
     served = tf.saved_model.load(str(folder / "export0")).serve(toys.ragged([[3]], tf.int64))
     assert_close(served.values[0].numpy(), results(folder, "restart")[1]["weights"][0][3])
+
+
+BY_ROW = sharded_scenarios.ALL[0]
+
+
+@pytest.mark.parametrize("scenario", sharded_scenarios.ALL, ids=lambda s: s.__name__)
+def test_two_workers_with_shards_equal_one_device_and_export_the_same(scenario, folder):
+    name, expected = scenario.__name__, sharded_scenarios.on_one_device(scenario)[1]
+    for found in results(folder, "sharded"):
+        assert_close(found[name], expected)
+    probe = sharded_scenarios.EVERY_ID if scenario is BY_ROW else toys.TEXTS
+    served = np.array(kp.serving.load(folder / f"{name}0")(probe))
+    assert_close(served, expected["predictions"][: len(probe)])
+    assert not (folder / f"{name}1").exists()
+
+
+def test_a_worker_holds_its_own_rows_and_predicts_for_its_own_data(folder):
+    expected = sharded_scenarios.on_one_device(BY_ROW)[1]["predictions"]
+    for index, found in enumerate(results(folder, "sharded")):
+        assert {(6 - index, 4), (7 - index, 3)} < set(found["shapes"])
+        assert_close(found["own rows"], expected[: 1 + 8 * index])
+
+
+def test_faults_are_errors_on_every_worker_after_which_the_job_can_go_on(folder):
+    for index, found in enumerate(results(folder, "sharded")):
+        errors = found["errors"]
+        assert "out of range [0, 11)" in errors["bad id"]
+        assert "`predict_on_batch` on every worker" in errors["direct call"]
+        assert ["FileExistsError", "failed on the chief"][index] in errors["failed export"]
+        assert "2.00 GiB" in errors["large"] and "`sharded=True`" in errors["large"]
+        assert_close(found["after errors"], found[BY_ROW.__name__]["predictions"])
+
+
+def test_the_survivor_of_a_kill_says_so_and_one_device_resumes_from_the_shards(folder, tmp_path):
+    survivor = results(folder, "sharded")[0]
+    assert "Another worker has died" in survivor["errors"]["death"]
+    assert survivor["seconds to notice"] < 30
+
+    unbroken, _ = BY_ROW(tf.distribute.get_strategy(), True)
+    resumed = sharded_scenarios.three_features(True)
+    resumed.compile(
+        unbroken.optimizer.from_config(unbroken.optimizer.get_config()), toys.logits_loss()
+    )
+    backup = shutil.copytree(folder / "shards", tmp_path / "shards")
+    expected = sharded_scenarios.go_on(unbroken, tmp_path / "unbroken")
+    assert_close(sharded_scenarios.go_on(resumed, backup), expected)
 
 
 def test_the_example_starts_a_cluster_learns_and_exports(tmp_path):

@@ -1,7 +1,8 @@
 """Two real workers on loopback: run this module on a folder, through `tests.loopback`.
 
 The first job runs every scenario, and then loses a worker in the middle of an epoch. The second
-job is its restart. Each worker pickles its results into the folder.
+job is its restart, and goes on to `sharded_workers`. Each worker pickles its results
+into the folder.
 """
 
 import os
@@ -17,7 +18,7 @@ import tensorflow as tf
 import kerasprefetch as kp
 from examples.distributed import run_local_cluster
 from tests.model import toys
-from tests.model.distribute import scenarios
+from tests.model.distribute import scenarios, sharded_workers
 
 ROWS = 61
 
@@ -125,6 +126,8 @@ def work(folder, job):
     (folder / f"{job}{index}.pickle").write_bytes(pickle.dumps(results))
     if job == "first":
         resumable(strategy, backup, die=index == 1)
+    else:
+        sharded_workers.work(strategy, folder)
 
 
 if __name__ == "__main__":
@@ -134,4 +137,4 @@ if __name__ == "__main__":
         command = [sys.executable, "-m", "tests.model.distribute.workers", sys.argv[1]]
         statuses = run_local_cluster([*command, "first"], 2)
         assert statuses[1] == -signal.SIGKILL, statuses
-        assert run_local_cluster([*command, "restart"], 2) == [0, 0]
+        assert run_local_cluster([*command, "restart"], 2, patience=60)[1] == -signal.SIGKILL
