@@ -4,11 +4,12 @@ from typing import Any
 
 import keras
 
+from kerasprefetch._compat.lookup import private
+
 
 def _context() -> Any:
-    from keras.src.backend.common import global_state
-
-    return global_state.get_global_attribute("current_call_ctx")
+    read = private("keras.src.backend.common.global_state", "get_global_attribute")
+    return read("current_call_ctx")
 
 
 def outermost_layer() -> keras.Layer | None:

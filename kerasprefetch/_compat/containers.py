@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from kerasprefetch._compat.training import private
+from kerasprefetch._compat.lookup import private
 
 # Calls a container's `build` for the given labels and predictions.
 Builder = Callable[[Callable[[Any, Any], None], Any, Any], None]
@@ -33,20 +33,21 @@ def replace_losses(model: keras.Model, build: Builder, wrap: Callable[..., Any])
 
     The list that is returned gets those objects when the model first computes its loss.
     """
-    given, terms = _arguments(model), None
+    given, losses = _arguments(model), None
+    terms: list[Any] = []
     if given["loss"] is not None:
-        cls = _losses_class(type(compiled_loss(model)))
-        terms = cls(given["loss"], given["loss_weights"], output_names=_names(model))
-        terms.hooks = (build, wrap, [])
-    _set(model, "_compile_loss", terms)
-    return [] if terms is None else terms.hooks[2]
+        cls = _losses_class(compiled_loss(model).__class__)
+        losses = cls(given["loss"], given["loss_weights"], output_names=_names(model))
+        losses.hooks = (build, wrap, terms)
+    _set(model, "_compile_loss", losses)
+    return terms
 
 
 def replace_metrics(model: keras.Model, build: Builder, update: Updater) -> None:
     """Has the compiled metrics of each output updated by `update`."""
     given, groups = _arguments(model), None
     if given["metrics"] is not None or given["weighted_metrics"] is not None:
-        cls = _metrics_class(type(private(model, "_compile_metrics")))
+        cls = _metrics_class(private(model, "_compile_metrics").__class__)
         groups = cls(given["metrics"], given["weighted_metrics"], output_names=_names(model))
         vars(groups)["hooks"] = (build, update)
     _set(model, "_compile_metrics", groups)

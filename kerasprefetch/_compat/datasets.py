@@ -6,11 +6,11 @@ import weakref
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
-from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
-from tensorflow.python.data.util import structure
 
-to_tensor_list = structure.to_tensor_list
+from kerasprefetch._compat.lookup import PrivateModule, private
+
+structure = PrivateModule("tensorflow.python.data.util.structure")
+OwnedIterator: Any = tf.data.IteratorSpec([]).value_type
 
 
 def flat_structure(element_spec: Any) -> dict[str, Any]:
@@ -25,13 +25,14 @@ class ElementFunction:
     """`fn`, traced on the elements of `dataset` just as `Dataset.map` would trace it."""
 
     def __init__(self, fn: Any, dataset: tf.data.Dataset) -> None:
-        traced = StructuredFunctionWrapper(fn, "cached_map()", dataset=dataset)
+        module = "tensorflow.python.data.ops.structured_function"
+        traced = private(module, "StructuredFunctionWrapper")(fn, "cached_map()", dataset=dataset)
         self._input_spec = dataset.element_spec
         self.output_spec = traced.output_structure
         self.concrete = traced.function
 
     def __call__(self, element: Any) -> Any:
-        tensors = self.concrete(*to_tensor_list(self._input_spec, element))
+        tensors = self.concrete(*structure.to_tensor_list(self._input_spec, element))
         return structure.from_compatible_tensor_list(self.output_spec, tensors)
 
 

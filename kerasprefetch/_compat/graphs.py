@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch._compat.lookup import private
+
 
 def copy_keras_mask(source: Any, target: Any) -> Any:
     """`target`, with the Keras mask of `source` if it has one."""
@@ -21,7 +23,7 @@ def owner_of(handle: tf.Tensor) -> Any:
 
 def replace_input(op: tf.Operation, index: int, tensor: tf.Tensor) -> None:
     """Rewires one input of an op in a graph that is still being traced."""
-    op._update_input(index, tensor)
+    private(op, "_update_input")(index, tensor)
 
 
 def drop_custom_gradient(op: tf.Operation) -> None:

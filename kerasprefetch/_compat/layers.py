@@ -3,10 +3,13 @@
 import contextlib
 import functools
 import importlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import keras
+
+from kerasprefetch._compat.training import functional_class
 
 _OPERATION_MODULES = ("ops.numpy", "ops.nn", "ops.core", "ops.math", "activations.activations")
 
@@ -32,11 +35,6 @@ def operation_types(names: str) -> tuple[type, ...]:
     return tuple(vars(m)[name] for m in modules for name in names.split() if name in vars(m))
 
 
-def functional_type() -> type:
-    """The class of functional models."""
-    return importlib.import_module("keras.src.models.functional").Functional
-
-
 def model_overrides_training() -> bool:
     """Whether a functional model replaces the `training` argument that its nodes recorded."""
-    return hasattr(importlib.import_module("keras.src.models.functional"), "operation_fn")
+    return hasattr(inspect.getmodule(functional_class()), "operation_fn")

@@ -5,12 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch._compat.lookup import private
+
 
 def process_config() -> tf.compat.v1.ConfigProto:
     """What `tf.config` has set. A session must agree with it about the GPUs and their memory."""
-    from tensorflow.python.eager import context
-
-    return context.context().config
+    return private("tensorflow.python.eager.context", "context")().config
 
 
 def callable_of(
@@ -25,4 +25,4 @@ def callable_of(
 
     options = config_pb2.CallableOptions(feed=feeds, fetch=fetches)
     options.run_options.inter_op_thread_pool = -1 if inline else 0
-    return session._make_callable_from_options(options)
+    return private(session, "_make_callable_from_options")(options)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from kerasprefetch._compat.training import private
+from kerasprefetch._compat.lookup import private
 
 
 @contextlib.contextmanager
@@ -19,11 +19,6 @@ def no_broadcast(strategy: tf.distribute.Strategy) -> Iterator[None]:
         yield
     finally:
         del vars(strategy.extended)[name]
-
-
-def replace_input(operation: tf.Operation, tensor: tf.Tensor) -> None:
-    """Makes `tensor` the first input of an operation in a graph that is still being traced."""
-    private(operation, "_update_input")(0, tensor)
 
 
 def variables_of(optimizer: keras.Optimizer) -> list[keras.Variable]:

@@ -1,6 +1,7 @@
 """The private Keras names behind saving and loading a table a block at a time."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,10 +29,8 @@ def writing(store: Any, key: str, shape: tuple[int, ...], dtype: np.dtype) -> It
 
 def reading(store: Any, key: str) -> Any:
     """`store[key]`. Where Keras allows, a slice of it is read from the file when it is taken."""
-    from keras.src.saving import saving_lib
-
     # This is the function by which Keras refuses links to other files.
-    checked = getattr(saving_lib, "safe_get_h5_dataset", None)
+    checked = getattr(sys.modules.get("keras.src.saving.saving_lib"), "safe_get_h5_dataset", None)
     if checked is not None and _is_one_file(store):
         dataset = checked(store._h5_entry_group, key)
         if dataset.dtype.kind == "f":

@@ -2,10 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
-Gradient = tf.Tensor | tf.IndexedSlices | None
+from kerasprefetch._compat.lookup import PrivateModule, private
+
+record = PrivateModule("tensorflow.python.eager.record")
+
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 
 
 def with_gradient(
@@ -19,8 +24,6 @@ def with_gradient(
     table in it alive for good. Here only the tape holds it. A tape outside of the `tf.function`
     that is being traced differentiates the ops behind `output`, so they must give the same answer.
     """
-    from tensorflow.python.eager import record
-
     if not record.could_possibly_record():
         return output
     output = tf.identity(output)
@@ -33,10 +36,8 @@ def with_gradient(
 @contextlib.contextmanager
 def fresh_traces() -> Iterator[None]:
     """Gives each `tf.function` that this thread calls a trace that no later call will use."""
-    from tensorflow.python.saved_model import save_context
-
     options = tf.saved_model.SaveOptions()
     # The policy is a part of the key under which a `tf.function` keeps a trace.
     options.experimental_variable_policy = object()
-    with save_context.save_context(options):
+    with private("tensorflow.python.saved_model.save_context", "save_context")(options):
         yield

@@ -1,11 +1,7 @@
-"""The private Keras and TensorFlow names behind `kp.Model` and its objectives.
-
-Each is looked up when it is first used, so one that has moved breaks only what needs it.
-"""
+"""The private Keras and TensorFlow names behind `kp.Model` and its objectives."""
 
 import collections
 import contextlib
-import importlib
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,17 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-
-def private(owner: Any, name: str) -> Any:
-    """The attribute `name` of `owner`, which may be given as the name of a module."""
-    try:
-        return getattr(importlib.import_module(owner) if isinstance(owner, str) else owner, name)
-    except (AttributeError, ImportError) as error:
-        raise RuntimeError(
-            f"kerasprefetch needs the private name `{name}`, which it cannot find in Keras "
-            f"{keras.__version__} with TensorFlow {tf.__version__}. Upgrade kerasprefetch, or "
-            "install earlier versions of those."
-        ) from error
+from kerasprefetch._compat.lookup import private
 
 
 def get_mask(tensor: Any) -> Any:

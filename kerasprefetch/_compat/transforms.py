@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.util import structure
 
 from kerasprefetch._compat import datasets
+from kerasprefetch._compat.datasets import structure
 
 
 class _OpDataset(datasets.DatasetView):

@@ -33,6 +33,7 @@ class TableLayer(base.RaggedLayer):
     arguments: tuple[str, ...] = ("input_dim", "output_dim", "sharded")
     keyed = False
     sharded_table: ShardedTable | None = None
+    _own_table: Table
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class TableLayer(base.RaggedLayer):
         self.shared_with = shared_with
         self.sharded = _validation.one_of("sharded", sharded, [False, True])
         self._is_shared = False
-        self._pretrained = None
+        self._pretrained: np.ndarray | None = None
         if shared_with is not None:
             self._join(shared_with)
         self._start_from(weights)

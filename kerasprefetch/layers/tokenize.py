@@ -128,7 +128,7 @@ class Tokenize(base.Preprocessing):
 
 def _checked_pattern(pattern: str | Sequence[str]) -> str:
     """One regular expression, which RE2 has accepted."""
-    parts = pattern if isinstance(pattern, list | tuple) else [pattern]
+    parts: Sequence[Any] = pattern if isinstance(pattern, list | tuple) else [pattern]
     if not parts or not all(isinstance(part, str) and part for part in parts):
         expected = "a regular expression as a string, or a list of them"
         raise _validation.bad_argument("pattern", expected, pattern)

@@ -43,8 +43,9 @@ class PerRow(Wrapper):
     def _unreduced(self, y_true: Any, y_pred: Any, weights: Any) -> tf.Tensor:
         mask = _compat.get_mask(y_pred)
         if not labels.is_variable(y_true, y_pred, weights) and mask is None:
-            given = [tf.convert_to_tensor(part) for part in (y_true, y_pred)]
-            return self._of_equal_rows(*given, None if weights is None else labels.as_rows(weights))
+            weights = None if weights is None else labels.as_rows(weights)
+            y_true, y_pred = map(tf.convert_to_tensor, (y_true, y_pred))
+            return self._of_equal_rows(y_true, y_pred, weights)
         same_lengths = stock.name_of(self.loss) not in (None, "ctc")
         values = whole_rows.apply(self._of_equal_rows, y_true, y_pred, weights, mask, same_lengths)
         return tf.cast(values, self.dtype)

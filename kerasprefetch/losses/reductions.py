@@ -18,7 +18,7 @@ class SumAndCount(NamedTuple):
     """What one batch, on one replica, adds to a loss: its sum, and the divisor of its mean."""
 
     total: tf.Tensor
-    count: tf.Tensor  # type: ignore[assignment]
+    count: tf.Tensor
 
 
 def sum_and_count(

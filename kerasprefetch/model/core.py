@@ -82,7 +82,7 @@ class Model(keras.Model):
         if functional.has_plain_graph(self):
             stock_layers.check(self)
         if class_names is not None:
-            vars(self)["class_names"] = ClassNames(class_names, multi_label)
+            self.__dict__["class_names"] = ClassNames(class_names, multi_label)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and not _is_symbolic(args[0]):
@@ -346,8 +346,8 @@ class Model(keras.Model):
     def _current_runtime(self) -> runtime.Runtime:
         if self._runtime is None:
             custom = any(map(self._overrides, _SEE_INPUTS))
-            vars(self)["_runtime"] = runtime.Runtime(self, None if custom else Model)
-        return vars(self)["_runtime"]
+            self.__dict__["_runtime"] = runtime.Runtime(self, None if custom else Model)
+        return self.__dict__["_runtime"]
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(Model, method)
@@ -372,7 +372,7 @@ class Model(keras.Model):
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         if spec := call_specs.from_config(config or {}):
-            vars(self)["call_spec"] = spec
+            self.__dict__["call_spec"] = spec
             runtime.build(self, spec)
         else:
             super().build_from_config(config)

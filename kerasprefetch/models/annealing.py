@@ -34,7 +34,7 @@ class AnnealedAdam(optimizers.LazyAdam):
 class AnnealedModel(Model):
     """A `kp.Model` whose `fit` tells an `AnnealedAdam` how much of the training remains."""
 
-    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:  # type: ignore[override]
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         optimizer = getattr(self, "optimizer", None)
         optimizer = getattr(optimizer, "inner_optimizer", optimizer)
         if not isinstance(optimizer, AnnealedAdam):

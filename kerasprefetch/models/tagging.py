@@ -93,7 +93,7 @@ def tagger(tags: int | Sequence[str], *, word_vectors: WordVectors | None = None
     model = annealing.AnnealedModel(words, output, name="tagger")
     # With so large an epsilon, a rare word's row moves little if the word is tagged well already.
     optimizer = annealing.AnnealedAdam(0.02, epsilon=3e-5 * caution)
-    metric = metrics.SpanF1(tag_set.config) if tag_set.types else "accuracy"
+    metric = metrics.SpanF1(tag_set.names) if tag_set.names and tag_set.types else "accuracy"
     model.compile(optimizer, losses.CRFLoss(), metrics=[metric])
     return model
 
@@ -120,7 +120,9 @@ def _pretrained(lower: Any, given: WordVectors) -> Any:
     table = np.pad(matrix[firsts] * (0.1 / np.sqrt(np.square(matrix).mean())), [(1, 0), (0, 0)])
     # No normalized word holds a tab.
     lookup = keras.layers.StringLookup(vocabulary=[key.decode() for key in keys], oov_token="\t")
-    frozen = layers.RaggedEmbedding(*table.shape, "zeros", weights=table, trainable=False)
+    frozen = layers.RaggedEmbedding(
+        len(table), table.shape[1], "zeros", weights=table, trainable=False
+    )
     project = keras.layers.Dense(64, use_bias=False)
     return layers.MapValues(project)(frozen(layers.MapValues(lookup)(lower)))
 

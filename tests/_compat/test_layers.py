@@ -23,7 +23,6 @@ def test_operation_types_are_those_of_the_nodes_of_a_model():
     model = keras.Model(x, y[:, 0])
     known = compat.operation_types("Add Gelu Cast Rsqrt ReLU GetItem Unknown")
     assert {type(operation) for operation in model.operations[1:]} == set(known)
-    assert type(model) is compat.functional_type()
 
 
 def test_it_is_known_whether_a_model_overrides_the_training_of_a_node():

@@ -43,7 +43,7 @@ def _layout(table: "ShardedTable", matrices: Sequence[keras.Variable]) -> list[i
 def save(table: "ShardedTable", index: int, matrices: Sequence[keras.Variable], stem: str) -> None:
     """Writes the local shard `index`, without copying it in memory."""
     replica, count = table.placement.local[index], table.placement.count
-    entries = {"version": _VERSION, "layout": np.array(_layout(table, matrices))}
+    entries: dict[str, Any] = {"version": _VERSION, "layout": np.array(_layout(table, matrices))}
     used = len(range(replica, table.num_rows, count))
     if table.keyed:
         entries |= _keys_of(table.parts[index])

@@ -68,7 +68,8 @@ class Export:
     def ask(self, table: ShardedTable, ask: _Ask, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The flat answer of each replica about some of its own `rows`."""
         dtype = np.int64 if ask == _Ask.KEYS else table.dtype.as_numpy_dtype
-        per_worker, answers = len(table.shards), {}
+        per_worker = len(table.shards)
+        answers: dict[int, np.ndarray] = {}
         for index in range(per_worker):
             links = {w * per_worker + index: Link(w, on_chief=True) for w in self._others}
             for replica, link in links.items():

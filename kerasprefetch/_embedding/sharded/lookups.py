@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import tensorflow as tf
 
-from kerasprefetch._compat import sharding, training
+from kerasprefetch._compat import graphs, training
 from kerasprefetch._embedding.sharded.placement import Placement
 from kerasprefetch._embedding.sharded.routing import Delivery, Parcel
 from kerasprefetch._ops import slices
@@ -134,7 +134,7 @@ class Pending:
         if self._lookups:
             pairs = zip(self._stand_ins, exchange(self._lookups), strict=True)
             for stand_in, vectors in (pair for both in pairs for pair in zip(*both, strict=True)):
-                sharding.replace_input(stand_in.op, vectors)
+                graphs.replace_input(stand_in.op, 0, vectors)
         self._lookups, self._stand_ins, self._later = [], [], set()
 
     def _scan(self) -> None:

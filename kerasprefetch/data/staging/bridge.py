@@ -119,7 +119,7 @@ class Bridge:
                 tensors = [tf.identity(tensor) for tensor in tensors]
             for tensor, part in zip(tensors, parts, strict=True):
                 tensor.set_shape(part.shape)
-            return _compat.to_tensor_list(spec, nests.unflatten(spec, tensors))
+            return _compat.structure.to_tensor_list(spec, nests.unflatten(spec, tensors))
 
         return [
             tf.function(function, autograph=False).get_concrete_function(

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 from keras import layers
 
-from kerasprefetch._compat.layers import functional_type, operation_types
-from kerasprefetch._compat.training import layers_of
+from kerasprefetch._compat.layers import operation_types
+from kerasprefetch._compat.training import functional_class, layers_of
 from kerasprefetch.layers.row_by_row.calls import Call, PerRow, refusal
 
 _MERGES = (
@@ -69,7 +69,7 @@ def is_stock(layer: keras.Operation) -> bool:
 
 def has_stock_call(layer: keras.Operation) -> bool:
     """Whether Keras wrote the `call` of this layer's class."""
-    stock = (*_stock_types(), keras.Sequential, functional_type())
+    stock = (*_stock_types(), keras.Sequential, functional_class())
     return is_stock(layer) or type(layer).call in {getattr(kind, "call", None) for kind in stock}
 
 

@@ -40,7 +40,7 @@ class Runtime:
     @functools.cached_property
     def _cut(self) -> Cut | None:
         # Frozen layers may be heavy, and the pipeline runs on the host.
-        cut = self._make and Cut(self._model, move_frozen=False)
+        cut = Cut(self._model, move_frozen=False) if self._make else None
         return cut if cut and cut.moves_something else None
 
     def open(self, kind: str, source: sources.Source, split: bool, class_weight: Any) -> feed.Feed:
