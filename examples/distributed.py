@@ -1,6 +1,7 @@
 """Trains a text classifier on several workers.
 
     python examples/distributed.py                      # starts two workers on this machine
+    python examples/distributed.py --sharded-rows 50000000   # each holds half of a 3 GiB table
     TF_CONFIG='{"cluster": ..., "task": ...}' python examples/distributed.py --data records
 
 With `TF_CONFIG` set, the process is one worker of that cluster. TensorFlow's workers listen on
@@ -61,23 +62,41 @@ def made_up_texts(count=2000):
     return tf.data.Dataset.from_tensor_slices({"text": texts, "label": labels})
 
 
+def sharded_classifier(num_classes, num_rows):
+    """Words and bigrams in a table of which each worker holds only its own rows."""
+    text = keras.Input((), dtype="string", name="text")
+    ids = kp.layers.NGramHashing(num_rows, widths=(1, 2))(kp.layers.Tokenize()(text))
+    pooled = kp.layers.EmbeddingBag(num_rows, 16, "sqrtn", "zeros", sharded=True)(ids)
+    model = kp.Model(text, keras.layers.Dense(num_classes, "softmax")(pooled))
+    model.compile(
+        kp.optimizers.RowwiseAdagrad(0.07), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
+    return model
+
+
 def train(args):
     # This comes before any other TensorFlow op.
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     chief = strategy.extended.should_checkpoint
     with strategy.scope():
-        model = kp.models.text_classifier(args.classes)
+        if args.sharded_rows:
+            model = sharded_classifier(args.classes, args.sharded_rows)
+        else:
+            model = kp.models.text_classifier(args.classes)
 
     # Every worker builds the same pipeline, and `fit` gives each row to one of them.
     rows = kp.data.read_tfrecords(args.data) if args.data else made_up_texts()
     rows = rows.map(lambda row: (row["text"], row["label"]))
-    held_out = rows.take(args.held_out).apply(kp.data.ragged_batch(args.batch_size))
-    batches = rows.skip(args.held_out).shuffle(10_000).apply(kp.data.ragged_batch(args.batch_size))
+    batch = kp.data.ragged_batch(args.batch_size)
+    held_out = rows.take(args.held_out).apply(batch)
+    # With a seed, a restarted job can go back to the very batch of its backup.
+    batches = rows.skip(args.held_out).shuffle(10_000, seed=0).apply(batch)
 
-    backup = keras.callbacks.BackupAndRestore(f"{args.out}/backup", double_checkpoint=True)
+    backup = kp.callbacks.BackupAndRestore(f"{args.out}/backup", save_freq=1000)
     model.fit(batches, epochs=args.epochs, callbacks=[backup], verbose=2 if chief else 0)
+    # Every worker makes these calls too, since the others may need its rows.
     accuracy = model.evaluate(held_out, verbose=0, return_dict=True)["accuracy"]
-    folder = model.export(f"{args.out}/model")
+    folder = model.export(f"{args.out}/model", prune=bool(args.sharded_rows))
     if chief:
         print(f"{strategy.num_replicas_in_sync} replicas, held-out accuracy {accuracy:.1%}")
         print(f"Exported to {folder}")
@@ -90,10 +109,11 @@ def main():
     )
     parser.add_argument("--data", help="a write_tfrecords folder of `text` and integer `label`")
     parser.add_argument("--classes", type=int, default=2)
+    parser.add_argument("--sharded-rows", type=int, help="shard a table of this many rows")
     parser.add_argument("--held-out", type=int, default=200, help="rows to evaluate on")
     parser.add_argument("--batch-size", type=int, default=128, help="over all workers")
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--out", help="for the backup and the export; keep it across restarts")
+    parser.add_argument("--out", help="for the backup and the export; all workers must see it")
     args = parser.parse_args()
     if args.workers < 1:
         parser.error("--workers must be at least 1")

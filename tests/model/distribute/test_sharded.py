@@ -1,6 +1,8 @@
 """Sharded tables on the replicas of one process. `test_strategies.py` has real workers."""
 
 import functools
+import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -211,6 +213,13 @@ def test_keys_counts_and_state_resume_on_other_numbers_of_replicas(tmp_path):
     )
     assert sorted(found) == [f"w{i}".encode() for i in range(1, 8)]
     assert_close([found, model(TEXTS).numpy()], [expected, unbroken(TEXTS).numpy()])
+
+
+def test_the_stored_shards_of_two_replicas_resume_on_one(tmp_path):
+    stored = Path(__file__).parents[2] / "stored" / "sharded_backup_v1"
+    model = resumed(none(), shutil.copytree(stored, tmp_path / "stored"), 2)
+    assert model.history.epoch == [1]
+    assert_close(model(TEXTS).numpy(), resumed(none(), tmp_path / "new", 2)(TEXTS).numpy())
 
 
 def test_a_backup_that_lacks_a_shard_or_is_anothers_is_refused_and_left(tmp_path):

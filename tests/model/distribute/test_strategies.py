@@ -241,8 +241,10 @@ def test_the_survivor_of_a_kill_says_so_and_one_device_resumes_from_the_shards(f
     assert_close(sharded_scenarios.go_on(resumed, backup), expected)
 
 
-def test_the_example_starts_a_cluster_learns_and_exports(tmp_path):
-    output = loopback.run([sys.executable, "examples/distributed.py", "--out", tmp_path], 200)
+@pytest.mark.parametrize("options", [[], ["--sharded-rows", "1000"]], ids=["copies", "shards"])
+def test_the_example_starts_a_cluster_learns_and_exports(options, tmp_path):
+    command = [sys.executable, "examples/distributed.py", "--out", tmp_path, *options]
+    output = loopback.run(command, 200)
     assert float(re.search(r"2 replicas, held-out accuracy (.*)%", output)[1]) > 95
     scores = kp.serving.load(tmp_path / "model")(["rain and snow", "our team"])
     assert np.argmax(scores, axis=1).tolist() == [0, 1]
