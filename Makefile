@@ -33,8 +33,7 @@ test-oldest:
 	.venv-oldest/bin/python -m pytest -q -n 2 --dist worksteal
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks.against_fasttext --data-dir "$(DATA)" --output .venv/results.json
-	$(BIN)/python -m benchmarks.chart .venv/results.json docs/against-fasttext.png
+	$(BIN)/python -m benchmarks.headline --data-dir "$(DATA)" --picture docs/headline.png
 
 $(BIN)/python:
 	$(PYTHON) -m venv --upgrade-deps .venv

@@ -81,20 +81,11 @@ def micro_f1(task: Task, score: Any) -> Figures:
     return {"F1 at 0.5": f1(test > 0.5, task.test), "F1, tuned": f1(test > best, task.test)}
 
 
-def our_imdb(folder: Path) -> Figures:
-    import kerasprefetch as kp
-
+def our_imdb(folder: Path, width: int | None) -> Figures:
     task = load("imdb", folder)
-    model, (seconds,) = fit(task, 256, 1)
-    with tempfile.TemporaryDirectory() as scratch:
-        predict = kp.serving.load(kp.export(model, scratch))
-    start = time.perf_counter()
-    probabilities = predict(task.test.texts)
-    return {
-        "seconds": seconds,
-        "scoring seconds": time.perf_counter() - start,
-        "accuracy": task.test.accuracy(np.argmax(probabilities, axis=1)),
-    }
+    model, (seconds,) = fit(task, 256, 1, width=width)
+    guesses = scores(model, task.test).argmax(axis=1)
+    return {"seconds": seconds, "accuracy": task.test.accuracy(guesses)}
 
 
 def our_banking(folder: Path) -> Figures:
@@ -107,7 +98,7 @@ def our_banking(folder: Path) -> Figures:
     reached = (end for end, now in zip(ends, accuracies, strict=True) if now >= BANKING_TARGET)
     return {
         "seconds": next(reached, np.inf),
-        "seconds an epoch": float(np.median(np.diff(ends))),
+        "seconds per epoch": float(np.median(np.diff(ends))),
         "accuracy": accuracies[4],
     }
 
@@ -146,7 +137,7 @@ def fasttext_banking(folder: Path) -> Figures:
     full = fasttext(folder, "banking77", FASTTEXT_BANKING)
     short = fasttext(folder, "banking77", FASTTEXT_BANKING | {"epoch": 5})
     each = (full["seconds"] - short["seconds"]) / (FASTTEXT_BANKING["epoch"] - 5)
-    return {"seconds": full["seconds"], "seconds an epoch": each, "accuracy": full["accuracy"]}
+    return {"seconds": full["seconds"], "seconds per epoch": each, "accuracy": full["accuracy"]}
 
 
 def svm(folder: Path, name: str) -> Figures:
@@ -165,7 +156,11 @@ def copies_of_imdb(folder: Path, scratch: Path, count: int) -> Path:
 def sides(part: str, folder: Path, scratch: Path) -> dict[str, Any]:
     if part == "imdb":
         theirs = partial(fasttext, folder, "imdb", peers.FASTTEXT_IMDB)
-        return {"kerasprefetch": partial(our_imdb, folder), "fastText": theirs}
+        return {
+            "width 2": partial(our_imdb, folder, 2),
+            "default width": partial(our_imdb, folder, None),
+            "fastText": theirs,
+        }
     if part == "banking77":
         theirs = partial(fasttext_banking, folder)
         return {"kerasprefetch": partial(our_banking, folder), "fastText": theirs}
@@ -185,24 +180,27 @@ PARTS = ["imdb", "banking77", "streaming"]
 PARTS += [f"accuracy-{name}" for name in ("imdb", "banking77", "goemotions")]
 
 
+def run(part: str, folder: Path, runs: int) -> dict[str, Figures]:
+    """Prints and returns each side's medians. Ratios are to the last side."""
+    print(part, flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        results = harness.alternate(sides(part, folder, Path(scratch)), runs)
+    if not part.startswith("accuracy"):
+        *others, (_, last) = results.items()
+        for name, own in others:
+            ratios = (f"{key} {own[key] / last[key]:.2f}x" for key in own if key != "accuracy")
+            print(f"  {name + ', ratio':32}{'  '.join(ratios)}", flush=True)
+    return results
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--output", type=Path, help="a JSON file for the medians, to draw from")
+    parser.add_argument("--output", type=Path, help="a JSON file for the medians")
     args = parser.parse_args()
-    results = {}
-    for part in args.only:
-        print(part, flush=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            results[part] = harness.alternate(sides(part, args.data_dir, Path(scratch)), args.runs)
-        if not part.startswith("accuracy"):
-            first, second = results[part].values()
-            ratios = (
-                f"{key} {first[key] / second[key]:.2f}x" for key in first if key != "accuracy"
-            )
-            print(f"  {'ratio':32}{'  '.join(ratios)}")
+    results = {part: run(part, args.data_dir, args.runs) for part in args.only}
     if args.output:
         args.output.write_text(json.dumps(results, indent=2) + "\n")
 

@@ -67,7 +67,7 @@ def fasttext(folder: Path) -> Figures:
 def step(folder: Path, num_bins: int) -> Figures:
     model, train = ours(num_bins), batches(datasets.imdb(folder).train)
     model.fit(train.take(2), verbose=0, shuffle=False)
-    return {"ms a step": 1000 * timed(model.fit, train, verbose=0, shuffle=False) / len(train)}
+    return {"ms per step": 1000 * timed(model.fit, train, verbose=0, shuffle=False) / len(train)}
 
 
 def main() -> None:
@@ -85,7 +85,7 @@ def main() -> None:
 
     print("A step of the same model, by the size of its table")
     sides = {f"2^{bits} rows": partial(step, args.data_dir, 2**bits) for bits in (18, 24)}
-    small, large = (each["ms a step"] for each in harness.alternate(sides, args.runs).values())
+    small, large = (each["ms per step"] for each in harness.alternate(sides, args.runs).values())
     print(f"  the large table costs {large / small:.2f}x")
 
 

@@ -44,7 +44,7 @@ def main():
         "keras.Model": (keras.Model, 1, {}),
         "kp.Model, split=False": (kp.Model, 1, {"split": False}),
         "kp.Model": (kp.Model, 1, {}),
-        "kp.Model, 32 steps an execution": (kp.Model, 32, {}),
+        "kp.Model, 32 steps per execution": (kp.Model, 32, {}),
     }
     for read, batch_size, width in [(datasets.banking77, 64, 64), (datasets.imdb, 256, 16)]:
         task = read(args.data_dir)

@@ -44,18 +44,13 @@ def predict_fasttext(model: Any, normalized: list[str]) -> list[int]:
 
 
 def run_fasttext(task: Task, scratch: Path, **settings: Any) -> Figures:
-    """The seconds that fastText takes to train and to score, and its accuracy."""
+    """The seconds that fastText takes to train, and its accuracy."""
     path = write_fasttext(task.train, scratch / "train.txt")
     texts = list(map(normalize, task.test.texts))
     start = time.perf_counter()
     model = train_fasttext(path, **settings)
-    trained = time.perf_counter()
-    guesses = predict_fasttext(model, texts)
-    return {
-        "seconds": trained - start,
-        "scoring seconds": time.perf_counter() - trained,
-        "accuracy": task.test.accuracy(guesses),
-    }
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "accuracy": task.test.accuracy(predict_fasttext(model, texts))}
 
 
 def fasttext_scores(model: Any, texts: list[str], num_classes: int) -> np.ndarray:

@@ -41,14 +41,15 @@ def batches_of(histories: Histories) -> tf.data.Dataset:
     return rows.apply(kp.data.bucket_by_length(128, seed=0))
 
 
-def report(name: str, recommended: Histories, truth: list[int]) -> None:
-    """Counts HR@10 and NDCG@10 in plain Python, as a check on `evaluate`."""
+def report(name: str, recommended: Histories, truth: list[int]) -> float:
+    """Counts HR@10 and NDCG@10 in plain Python, as a check on `evaluate`. Returns HR@10."""
     ranks = [ids.index(item) for ids, item in zip(recommended, truth, strict=True) if item in ids]
     hits, ndcg = len(ranks), sum(1 / math.log2(rank + 2) for rank in ranks)
     print(f"  {name:14}HR@10 {hits / len(truth):.2%}  NDCG@10 {ndcg / len(truth):.2%}")
+    return hits / len(truth)
 
 
-def leave_one_out(histories: Histories, held: int) -> None:
+def leave_one_out(histories: Histories, held: int) -> dict[str, float]:
     train = [row[:-2] for row in histories]
     given, truth = [row[:-held] for row in histories], [row[-held] for row in histories]
     keras.utils.set_random_seed(0)
@@ -58,16 +59,17 @@ def leave_one_out(histories: Histories, held: int) -> None:
     trained = time.perf_counter()
     logs = model.evaluate(given, truth, batch_size=256, verbose=0, return_dict=True)
     print(f"  fit {trained - start:.1f} s, evaluate {time.perf_counter() - trained:.1f} s: {logs}")
-    report("next_item", model.predict(given, batch_size=256, verbose=0).tolist(), truth)
+    ours = report("next_item", model.predict(given, batch_size=256, verbose=0).tolist(), truth)
 
     counts = collections.Counter(item for row in train for item in row)
     popular = [item for item, _ in counts.most_common()]
     unseen = [[i for i in popular[: len(seen) + 10] if i not in seen] for seen in map(set, given)]
-    report("most popular", [ids[:10] for ids in unseen], truth)
+    baseline = report("most popular", [ids[:10] for ids in unseen], truth)
+    return {"next_item": ours, "most popular": baseline}
 
 
-def beauty(folder: Path) -> None:
-    leave_one_out(read_beauty(folder), held=1)
+def beauty(folder: Path) -> dict[str, float]:
+    return leave_one_out(read_beauty(folder), held=1)
 
 
 def beauty_dev(folder: Path) -> None:

@@ -85,7 +85,7 @@ def clicks(data_dir, scratch):
         "read_table: the call, which checks the file": lambda: read(csv),
         "read_table: a streamed epoch": epoch(read(csv)),
         "read_table, stream=False: the call": lambda: read(csv, stream=False),
-        "read_table, stream=False: an epoch": epoch(read(csv, stream=False)),
+        "read_table, stream=False: one epoch": epoch(read(csv, stream=False)),
     }
     race(f"{len(table):,} rows of 39 columns, CSV of {csv.stat().st_size / 2**20:.0f} MB", runs)
 
@@ -155,8 +155,8 @@ def tables(data_dir, scratch):
     runs = {
         "from_generator over json.loads": epoch(generated.batch(BATCH_SIZE)),
         "read_table: the call, which checks the file": read,
-        "read_table: an epoch": epoch(read()),
-        "read_table: an epoch, stream=True": epoch(read(stream=True)),
+        "read_table: one epoch": epoch(read()),
+        "read_table: one epoch, stream=True": epoch(read(stream=True)),
     }
     race("25,000 IMDB reviews, gzipped JSON Lines", runs)
 
@@ -165,8 +165,8 @@ def tables(data_dir, scratch):
     streamed = kp.data.read_table(path, batch_size=BATCH_SIZE, stream=True)
     runs = {
         "CsvDataset": epoch(stock.batch(BATCH_SIZE)),
-        "read_table: an epoch": epoch(kp.data.read_table(path, batch_size=BATCH_SIZE)),
-        "read_table: an epoch, stream=True": epoch(streamed),
+        "read_table: one epoch": epoch(kp.data.read_table(path, batch_size=BATCH_SIZE)),
+        "read_table: one epoch, stream=True": epoch(streamed),
     }
     race("43,410 GoEmotions comments, TSV", runs)
 

@@ -162,13 +162,18 @@ def measure(side, train, test):
     return seconds, np.mean(np.concatenate(truth) == np.concatenate(guesses))
 
 
-def compare(read, options, size=None, sides=(with_tagger, with_crfsuite)):
-    train, test = read(options.data_dir, "train"), read(options.data_dir, options.split)
+SIDES = {"tagger": with_tagger, "CRFsuite": with_crfsuite}
+
+
+def compare(read, folder, split, size=None, sides=tuple(SIDES)):
+    """Prints and returns each side's seconds and score."""
+    train, test = read(folder, "train"), read(folder, split)
     train = random.Random(0).sample(train, size) if size else train
-    print(f"{read.__name__}: {len(train)} sentences, scored on {options.split}")
-    for side in sides:
-        seconds, score = harness.in_fresh_process(measure, side, train, test)
-        print(f"  {side.__name__:<16}{seconds:>7.1f} s {score:>8.2%}", flush=True)
+    print(f"{read.__name__}: {len(train)} sentences, scored on {split}")
+    results = {side: harness.in_fresh_process(measure, SIDES[side], train, test) for side in sides}
+    for side, (seconds, score) in results.items():
+        print(f"  {side:<16}{seconds:>7.1f} s {score:>8.2%}", flush=True)
+    return results
 
 
 def main():
@@ -182,12 +187,12 @@ def main():
     )
     options = parser.parse_args()
     if "slots" in options.only:
-        compare(snips, options)
+        compare(snips, options.data_dir, options.split)
     if "accuracy" in options.only:
-        compare(ewt, options, sides=[with_tagger])
+        compare(ewt, options.data_dir, options.split, sides=["tagger"])
     if "small" in options.only:
         for read in (snips, ewt, proper_names):
-            compare(read, options, size=3000)
+            compare(read, options.data_dir, options.split, size=3000)
     if "speed" in options.only:
         splits = {name: ewt(options.data_dir, name) for name in ("train", options.split)}
         speed(splits, options.split, options.stock_batches)
