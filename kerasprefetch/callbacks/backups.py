@@ -65,7 +65,7 @@ def refusal(folder: str, reason: str) -> ValueError:
 
 
 def remove(root: str, keep: int | None = None) -> None:
-    """Removes all backups, whole or not, but number `keep`. Other files stay."""
+    """Removes all backups, complete or not, except number `keep`. Other files stay."""
     for folder in (folder_of(root, number) for number in _numbers(root) if number != keep):
         if _files.exists(path := _files.join(folder, _STATE)):
             _files.remove(path)
@@ -117,7 +117,7 @@ def _tables(model: keras.Model) -> dict[str, ShardedTable]:
 
 
 def _variables(model: keras.Model) -> list[keras.Variable]:
-    """The weights, the state of random generators, and the optimizer's, but for sharded tables."""
+    """The variables of the model and its optimizer, except those of sharded tables."""
     sharded = {
         id(v) for table in tables_of(model) for v in table.sharded_variables(model.optimizer)
     }
@@ -130,7 +130,7 @@ def _checkpoint(model: keras.Model) -> tf.train.Checkpoint:
 
 
 def _describe(model: keras.Model) -> list[str]:
-    """What tells a model from another. Automatic names do not, as they vary from run to run."""
+    """What identifies a model. Automatic names are left out, as they vary from run to run."""
     layers = [f"a layer {type(layer).__name__}" for layer in _compat.layers_of(model)[1:]]
     variables = [f"a {v.dtype} variable of shape {tuple(v.shape)}" for v in _variables(model)]
     tables = [
@@ -138,4 +138,8 @@ def _describe(model: keras.Model) -> list[str]:
         f"{[matrix.shape[1] for matrix in table.matrices(model.optimizer)]}"
         for table in tables_of(model)
     ]
-    return [*layers, f"the optimizer {type(model.optimizer).__name__}", *tables, *variables]
+    # Names that come from a set have another order in each process.
+    names = getattr(model, "class_names", None)
+    classes = [f"the class {name!r}" for name in names] if isinstance(names, list) else []
+    optimizer = f"the optimizer {type(model.optimizer).__name__}"
+    return [*layers, optimizer, *tables, *variables, *classes]

@@ -18,7 +18,7 @@ from kerasprefetch._values import batches, lists
 from kerasprefetch.layers import MapValues, Padded
 from kerasprefetch.model import call_specs, functional, saving, stock_layers
 from kerasprefetch.model.feeding import in_memory, inputs, sources
-from kerasprefetch.model.feeding.class_names import ClassNames
+from kerasprefetch.model.feeding.class_names import ClassNames, check_outputs
 from kerasprefetch.model.splitting import cut
 from kerasprefetch.model.training import hooks, objectives, progress, runs, runtime
 from kerasprefetch.model.training.loop import Loop
@@ -35,7 +35,7 @@ _SEE_INPUTS = (
 
 @keras.saving.register_keras_serializable(package="kerasprefetch")
 class Model(keras.Model):
-    """A `keras.Model`, functional or subclassed, that is right on variable-length data.
+    """A `keras.Model`, functional or subclassed, that handles variable-length data correctly.
 
     - Inputs become the kind that each `keras.Input` declares: ragged, sparse or masked dense.
     - Stock losses and metrics, their names, and `class_weight` work on ragged labels.
@@ -54,6 +54,7 @@ class Model(keras.Model):
     Attributes:
         call_spec: The specs of a subclassed model's inputs, which `export` serves. The first call
             sets them, and `fit` makes them cover its batches.
+        class_names: The names of the classes as a list of strings, or `None`.
 
     Example:
         >>> ids = keras.Input((None,), dtype="int64", ragged=True)
@@ -65,6 +66,7 @@ class Model(keras.Model):
     """
 
     call_spec: Any = None
+    class_names: Any = None
     _runtime: runtime.Runtime | None = None
 
     def __init__(
@@ -76,13 +78,16 @@ class Model(keras.Model):
     ) -> None:
         if multi_label and class_names is None:
             raise ValueError("`multi_label` says how to read `class_names`, so it needs them.")
+        names = None if class_names is None else ClassNames(class_names, multi_label)
         if functional.describes_a_graph(args, kwargs):
-            functional.become_functional(self)
+            functional.become_functional(self, names)
         super().__init__(*args, **kwargs)
         if functional.has_plain_graph(self):
             stock_layers.check(self)
-        if class_names is not None:
-            self.__dict__["class_names"] = ClassNames(class_names, multi_label)
+            if names:
+                check_outputs(names, self.outputs)
+        if names:
+            self.__dict__["class_names"] = names
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and not _is_symbolic(args[0]):
@@ -378,7 +383,7 @@ class Model(keras.Model):
             super().build_from_config(config)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Keras binds the loader to the model's class, and pickle cannot name a functional twin.
+        # Keras binds the loader to the model's class, and pickle cannot name a generated one.
         load, *others = super().__reduce__()
         return (getattr(keras.Model, load.__name__), *others)
 

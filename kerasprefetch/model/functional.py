@@ -16,15 +16,16 @@ def describes_a_graph(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return len(args) >= 2 or "outputs" in kwargs
 
 
-def become_functional(model: keras.Model) -> None:
-    """Gives a model that is not yet initialized the functional twin of its class.
+def become_functional(model: keras.Model, names: class_names.ClassNames | None) -> None:
+    """Gives a model that is not yet initialized a functional subclass of its class.
 
     Keras would rewrite the bases of the class and of all its ancestors, after which no ordinary
     subclass of `kp.Model` could be constructed.
     """
     if not isinstance(model, keras.Function):
         cls: type = type(model)
-        object.__setattr__(model, "__class__", _twin(cls))
+        classes = (tuple(names), names.multi_label) if names else None
+        object.__setattr__(model, "__class__", _functional_subclass(cls, classes))
         # Keras has bound the old class's `build` to the instance.
         vars(model).pop("build", None)
 
@@ -56,12 +57,16 @@ class _WithClassNames:
 
 
 @functools.cache
-def _twin(cls: type) -> type:
+def _functional_subclass(cls: type, classes: tuple[tuple[str, ...], bool] | None) -> type:
     namespace = {key: getattr(cls, key) for key in ("__module__", "__qualname__", "__doc__")}
-    twin = type(cls.__name__, (cls, _WithClassNames, _compat.functional_class()), namespace)
+    if classes:
+        # `clone_model` calls the model's class with inputs and outputs alone, so the class has to
+        # know the names.
+        namespace["class_names"] = class_names.ClassNames(*classes)
+    subclass = type(cls.__name__, (cls, _WithClassNames, _compat.functional_class()), namespace)
     package, registered, name = keras.saving.get_registered_name(cls).rpartition(">")
     if registered:
-        # The twin is saved under the original's name, and the name still loads the original.
-        for each in (twin, cls):
+        # The subclass is saved under the original's name, and the name still loads the original.
+        for each in (subclass, cls):
             keras.saving.register_keras_serializable(package, name)(each)
-    return twin
+    return subclass

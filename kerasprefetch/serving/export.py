@@ -1,6 +1,7 @@
 """`kp.export`: a model or a traced function to a SavedModel."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
@@ -157,10 +158,13 @@ def export(
 def _ranking(model: Any, labels: Any, top_k: int | None, threshold: Any) -> Ranking:
     if labels is None:
         labels = class_names.of(model)
-    if top_k is _TOP_K and threshold is not None:
+    labels = None if labels is False else labels
+    if top_k is _TOP_K and (threshold is not None or labels is None):
         top_k = None
     top_k = _validation.optional_integer("top_k", top_k)
-    return Ranking(None if labels is False else labels, top_k, threshold)
+    if top_k and labels is None and threshold is None:
+        warnings.warn("`top_k` has no effect without `labels` or a `threshold`.", stacklevel=3)
+    return Ranking(labels, top_k, threshold)
 
 
 def _is_chief(model: Any) -> bool:

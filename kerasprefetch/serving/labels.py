@@ -68,7 +68,8 @@ def _by_output(
 def _misfit(name: str, output: Any, received: str = "") -> ValueError:
     return ValueError(
         f"`labels` must have one entry for each score on the last axis of `{name}`. Received "
-        f"{received}{nests.describe(tf.type_spec_from_value(output))}."
+        f"{received}{nests.describe(tf.type_spec_from_value(output))}. To export the scores "
+        "alone, pass `labels=False`."
     )
 
 

@@ -1,4 +1,5 @@
 import pickle
+import random
 import shutil
 import subprocess
 import sys
@@ -57,7 +58,9 @@ DATA = {
 def test_a_resumed_run_ends_as_an_unbroken_one(kind, tmp_path, monkeypatch):
     if kind == "a split dataset":
         monkeypatch.setattr(progress, "MAX_REPLAYED_STEPS", 0)
+    random.seed(0)  # `fit` draws its shuffle seed here. The resumed run takes it from the backup.
     unbroken = train(tmp_path / "other", DATA[kind]())
+    random.seed(0)
     crash(tmp_path / "backup", DATA[kind](), 9)
     resumed = train(tmp_path / "backup", DATA[kind]())
     toys.assert_same_weights(resumed.get_weights(), unbroken.get_weights())
@@ -132,3 +135,16 @@ def test_a_plain_keras_model_is_refused(tmp_path):
         model.fit(
             tf.ones([1, 1]), tf.ones([1]), callbacks=[kp.callbacks.BackupAndRestore(tmp_path)]
         )
+
+
+def test_a_backup_with_the_classes_in_another_order_is_refused(tmp_path):
+    def model_of(names):
+        x = keras.Input((1,))
+        model = kp.Model(x, keras.layers.Dense(2)(x), class_names=names)
+        model.compile("sgd", toys.logits_loss())
+        return model
+
+    data = {"x": [[1.0], [2.0]], "y": ["a", "b"]}
+    crash(tmp_path, data, 2, model=model_of(["a", "b"]))
+    with pytest.raises(ValueError, match="it has the class 'a', where this one has the class 'b'"):
+        train(tmp_path, data, model=model_of(["b", "a"]))

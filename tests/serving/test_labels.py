@@ -42,3 +42,15 @@ def test_the_models_class_names_are_the_default_labels(tmp_path):
     model = kp.Model(scores.inputs[0], scores.outputs[0], class_names=NAMES)
     assert kp.serving.load(kp.export(model, tmp_path))(SCORES)["labels"][0] == list("gfedc")
     assert kp.serving.load(kp.export(model, tmp_path, labels=False))(SCORES) == SCORES.tolist()
+
+
+def test_top_k_without_labels_is_not_ignored_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match="`top_k` has no effect"):
+        kp.export(scores_model(), tmp_path, top_k=2)
+
+
+def test_two_names_for_one_score_are_refused_with_advice(tmp_path):
+    x = keras.Input((3,))
+    model = kp.Model(x, keras.layers.Dense(1, "sigmoid")(x), class_names=["no", "yes"])
+    with pytest.raises(ValueError, match="labels=False"):
+        kp.export(model, tmp_path)

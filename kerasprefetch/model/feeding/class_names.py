@@ -12,6 +12,8 @@ from kerasprefetch import _validation
 from kerasprefetch._ops import checks, rows
 from kerasprefetch._values import lists
 
+_BOOLS = ("True", "False")
+
 
 class ClassNames(list[str]):
     """The name of each class of a model's one output, and whether a row can have several."""
@@ -30,43 +32,92 @@ class ClassNames(list[str]):
         """Whether an integer label is a name, as with ratings from 1 to 5, and not a position."""
         return all(re.fullmatch(r"-?\d+", name) for name in self)
 
+    def are_used_for(self, dtype: tf.DType) -> bool:
+        """Whether labels of `dtype` are names, and not positions in this list."""
+        are_bools = dtype == tf.bool and set(self) == set(_BOOLS)
+        return dtype == tf.string or self.are_numbers or are_bools
+
 
 def of(model: keras.Model) -> ClassNames | None:
-    """The names that `model` was made with. A user's own attribute of that name is not one."""
+    """The names that `model` was made with. A user's own attribute of that name does not count."""
     names = getattr(model, "class_names", None)
     return names if isinstance(names, ClassNames) else None
 
 
+def check_outputs(names: ClassNames, outputs: list[keras.KerasTensor]) -> None:
+    """Refuses names that cannot be the classes of a functional model's `outputs`."""
+    shapes = [tensor.shape for tensor in outputs]
+    # A last axis of 1 holds a binary score or a class id.
+    if len(shapes) > 1 or (len(shapes[0]) > 1 and shapes[0][-1] not in (None, 1, len(names))):
+        raise ValueError(
+            "`class_names` needs a model with one output, which has a score for each class. "
+            f"Received: {len(names)} names for the output shapes {shapes}"
+        )
+
+
 def to_ids(model: keras.Model, y: Any) -> Any:
-    """Labels as class ids, or as rows of 0 and 1 for several labels, if `model` has class names."""
+    """`y` as class ids, or as rows of 0 and 1 if multi-label. Without class names, `y` itself."""
     names = of(model)
-    if names is None or y is None or tf.nest.is_nested(y):
+    if names is None:
         return y
-    y = rows.unpad(y)
-    is_matrix = isinstance(y, tf.Tensor) and y.shape.rank == 2
-    if y.dtype != tf.string and is_matrix and y.shape[1] == len(names):
-        return y
-    if names.multi_label:
-        y = rows.make_ragged(y if y.shape.rank > 1 else y[:, None], 1)
-        if y.dtype == tf.string:
-            y = tf.ragged.boolean_mask(y, y != "")  # Padding, or an empty cell.
-        ids = _look_up(names, y.values, y.value_rowids())
-        cells = tf.stack([tf.cast(y.value_rowids(), tf.int64), ids], axis=1)
-        counts = tf.scatter_nd(cells, tf.ones(tf.shape(ids)), [y.nrows(tf.int64), len(names)])
-        return tf.ensure_shape(tf.minimum(counts, 1), [None, len(names)])
+    outputs = getattr(model, "outputs", None)
+    rank = len(outputs[0].shape) if outputs else 2
+
+    def convert(labels: Any) -> Any:
+        if labels is None or not labels.shape.rank:
+            return labels
+        return _per_token(names, labels, rank) if rank > 2 else _per_row(names, labels)
+
+    return tf.nest.map_structure(convert, y)
+
+
+def _per_row(names: ClassNames, y: Any) -> Any:
+    is_matrix = not isinstance(y, tf.RaggedTensor) and y.shape.rank == 2
+    if y.dtype == tf.string or not is_matrix or y.shape[1] != len(names):
+        return _multi_hot(names, y) if names.multi_label else _one_id(names, y)
+    matrix = tf.sparse.to_dense(tf.sparse.reorder(y)) if isinstance(y, tf.SparseTensor) else y
+    if not (names.multi_label and y.dtype.is_integer):
+        return matrix
+    # Lists of labels can happen to have as many entries as there are classes.
+    are_lists = tf.reduce_any(matrix > 1)
+    return tf.cond(are_lists, lambda: tf.cast(_multi_hot(names, y), y.dtype), lambda: matrix)
+
+
+def _multi_hot(names: ClassNames, y: Any) -> tf.Tensor:
+    y = _without_empty_names(rows.make_ragged(rows.unpad(y) if y.shape.rank > 1 else y[:, None], 1))
+    ids = _look_up(names, y.values, y.value_rowids())
+    cells = tf.stack([tf.cast(y.value_rowids(), tf.int64), ids], axis=1)
+    counts = tf.scatter_nd(cells, tf.ones(tf.shape(ids)), [y.nrows(tf.int64), len(names)])
+    return tf.ensure_shape(tf.minimum(counts, 1), [None, len(names)])
+
+
+def _one_id(names: ClassNames, y: Any) -> tf.Tensor:
     if y.shape.rank > 1:
-        y = rows.make_ragged(y, 1)
+        y = rows.make_ragged(rows.unpad(y), 1)
         advice = "Each row must have one label. For several, pass `multi_label=True`"
         y = _require(y.row_lengths() == 1, advice, y.row_lengths(), tf.range(y.nrows()), y.values)
     return _look_up(names, y, tf.range(tf.size(y)))
 
 
+def _per_token(names: ClassNames, y: Any, output_rank: int) -> Any:
+    if y.shape.rank != output_rank - 1 or not names.are_used_for(y.dtype):
+        return y
+    y = _without_empty_names(rows.make_ragged(rows.unpad(y), y.shape.rank - 1))
+    owners = y.merge_dims(1, -1).value_rowids()
+    return y.with_flat_values(_look_up(names, y.flat_values, owners))
+
+
+def _without_empty_names(y: tf.RaggedTensor) -> tf.RaggedTensor:
+    """Drops the empty strings, which are padding or empty cells."""
+    return tf.ragged.boolean_mask(y, y != "") if y.dtype == tf.string else y
+
+
 def _look_up(names: ClassNames, labels: tf.Tensor, owners: tf.Tensor) -> tf.Tensor:
-    if labels.dtype == tf.string or names.are_numbers:
-        text = labels if labels.dtype == tf.string else tf.strings.as_string(_whole(labels))
+    text = ids = labels if labels.dtype == tf.string else _whole(labels)
+    if names.are_used_for(labels.dtype):
+        if labels.dtype != tf.string:
+            text = tf.strings.as_string(ids) if names.are_numbers else tf.where(labels, *_BOOLS)
         ids = tf.unique(tf.concat([list(names), text], 0), tf.int64).idx[len(names) :]
-    else:
-        ids = _whole(labels)
     shown = reprlib.Repr()
     shown.maxlist = shown.maxstring = 100
     demand = f"A label must be one of the classes {shown.repr(list(names))}"

@@ -108,7 +108,11 @@ def _targets(model: keras.Model, value: Any, total: int, name: str) -> Any:
         columns = frames.columns(value)
         keys = list(output) if isinstance(output, Mapping) else getattr(model, "output_names", ())
         named = {key: columns[key] for key in keys if key in columns}
-        value = named if named and tf.nest.is_nested(output) else frames.as_matrix(value)
+        classes, labels = class_names.of(model), {str(key): part for key, part in columns.items()}
+        if name == "y" and classes and labels.keys() >= set(classes):
+            value = np.stack([lists.as_column(labels[key]) for key in classes], axis=1)
+        else:
+            value = named if named and tf.nest.is_nested(output) else frames.as_matrix(value)
     if isinstance(value, Mapping):
         return {k: _targets(model, part, total, f"{name}[{k!r}]") for k, part in value.items()}
     if isinstance(value, (list, tuple)) and _are_targets(value, total, output):

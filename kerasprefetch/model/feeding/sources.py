@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation
+from kerasprefetch._compat import training as _compat
 from kerasprefetch._values import batches, lists
 from kerasprefetch.data import holdout
 from kerasprefetch.data.device import placement, prefetch_to_device
@@ -38,7 +39,7 @@ def read(
     if isinstance(x, (tf.data.Dataset, tf.distribute.DistributedDataset)):
         source, endless = _with_class_ids(model, x), cardinality(x) == tf.data.INFINITE_CARDINALITY
     elif isinstance(x, keras.utils.PyDataset):
-        source, endless = PyDatasetStream(x, seed is not None), False
+        source, endless = PyDatasetStream(x, seed), False
     elif isinstance(x, Iterable):
         source, endless = Stream(x), False
     else:
@@ -104,14 +105,21 @@ def hold_out(model: keras.Model, data: Data, fraction: float) -> tuple[Data, Dat
 
 
 def _with_class_ids(model: keras.Model, dataset: Any) -> Any:
-    spec = dataset.element_spec
-    labelled = type(spec) is tuple and len(spec) > 1 and isinstance(dataset, tf.data.Dataset)
-    if class_names.of(model) is None or not labelled:
+    spec, names = dataset.element_spec, class_names.of(model)
+    if names is None or type(spec) is not tuple or len(spec) < 2:
+        return dataset
+    if not isinstance(dataset, tf.data.Dataset):
+        labels = batches.parts_with_rows(_compat.replica_spec(spec)[1])
+        if any(names.are_used_for(part.dtype) for part in labels):
+            raise ValueError(
+                "Labels can be class names only in a dataset that is not distributed yet. Pass "
+                "such a dataset, or use class ids and a model without `class_names`."
+            )
         return dataset
 
     @tf.autograph.experimental.do_not_convert
     def convert(x: Any, y: Any, *others: Any) -> tuple[Any, ...]:
-        return (x, class_names.to_ids(model, y) if y is None or y.shape.rank else y, *others)
+        return (x, class_names.to_ids(model, y), *others)
 
     return dataset.map(convert)
 

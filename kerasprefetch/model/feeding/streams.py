@@ -75,11 +75,11 @@ class Stream:
 
 
 class PyDatasetStream(Stream):
-    """The batches of a `PyDataset`, made by its `workers`, and shuffled anew in each pass."""
+    """The batches of a `PyDataset`, made by its `workers`. With a `seed`, each pass is shuffled."""
 
-    def __init__(self, dataset: keras.utils.PyDataset, shuffle: bool) -> None:
+    def __init__(self, dataset: keras.utils.PyDataset, seed: int | None) -> None:
         super().__init__(dataset)
-        self._dataset, self._shuffle, self._passes = dataset, shuffle, 0
+        self._dataset, self._seed, self._passes = dataset, seed, 0
         self.repeatable = dataset.num_batches is not None
 
     @property
@@ -94,9 +94,9 @@ class PyDatasetStream(Stream):
 
     def start_pass(self) -> None:
         self._passes, indices = self._passes + 1, self._indices()
-        if self._shuffle and self.size is not None:
+        if self._seed is not None and self.size is not None:
             indices = list(indices)
-            random.Random(self._passes).shuffle(indices)
+            random.Random(f"{self._seed} {self._passes}").shuffle(indices)
         get = _get_in_process if self._dataset.use_multiprocessing else self._dataset.__getitem__
         self._tasks = (functools.partial(get, index) for index in indices)
 

@@ -11,17 +11,18 @@ from kerasprefetch._compat import training as _compat
 from kerasprefetch._values import batches
 from kerasprefetch.model import functional
 from kerasprefetch.model.core import Model
+from kerasprefetch.model.feeding import class_names
 from kerasprefetch.model.splitting.cut import Cut, unpadded
 
 
 def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
-    """Cuts a model into as much preprocessing as needs no training, and the rest.
+    """Cuts a model into the preprocessing that needs no training, and the rest.
 
-    A layer is preprocessing if all that it reads is, and it is pure: it draws nothing at random,
-    changes nothing, does the same in training and out of it, and reads no variable but its own
-    frozen weights. A layer may say so itself with the attribute `stageable`; other layers are
-    traced to find out. The layers that give the outputs, and one whose Keras mask would have to
-    cross the cut, stay in the rest.
+    A layer counts as preprocessing if it reads only model inputs or preprocessed tensors, and is
+    pure: it draws nothing at random, changes nothing, does the same in training and in inference,
+    and reads no variable except its own frozen weights. A layer may declare this with the attribute
+    `stageable`; other layers are traced to find out. The layers that give the outputs stay in the
+    rest, and so does a layer whose Keras mask would have to cross the cut.
 
     Args:
         model: A functional or sequential model that starts with `keras.Input`. It is unchanged.
@@ -29,7 +30,8 @@ def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
     Returns:
         `(preprocess, rest)`. `preprocess(x)` gives a tensor, or a dict of them.
         `preprocess(x, y, ...)` passes the other arguments through, as `map` and `stage` need.
-        `rest` is a `kp.Model`, not compiled, that shares its layers and weights with `model`.
+        `rest` is a `kp.Model`, not compiled, that shares its layers and weights with `model`
+        and has its class names.
 
     Example:
         >>> model = keras.Sequential([
@@ -56,4 +58,8 @@ def split_model(model: keras.Model) -> tuple[Callable[..., Any], Model]:
 
     traced = tf.function(cut.run, autograph=False).get_concrete_function(specs.spec_of(graph.input))
     with functional.scope_of(model):
-        return preprocess, cut.rest(Model, batches.spec_of(traced.structured_outputs))
+        rest = cut.rest(Model, batches.spec_of(traced.structured_outputs))
+        if names := class_names.of(model):
+            classes: dict[str, Any] = {"class_names": names, "multi_label": names.multi_label}
+            rest = Model(rest.input, rest.output, name=rest.name, **classes)
+    return preprocess, rest

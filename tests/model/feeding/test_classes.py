@@ -84,3 +84,67 @@ def test_names_are_saved_and_exported_and_a_users_own_attribute_is_left_alone(tm
     ]
     model.class_names = ["own"]
     assert kp.serving.load(model.export(tmp_path / "b"))(X[:1]) == X[:1].tolist()
+
+
+def test_the_labels_of_the_one_output_may_be_in_a_list_or_a_dict():
+    expected = pytest.approx(toys.crossentropies(X, [2, 0, 0, 2]).mean())
+    plain, y = model_of([2, 1, 0]), np.array([0, 2, 2, 0])
+    assert loss_of(plain, X, [y]) == expected
+    named = kp.Model(plain.input, {"kind": plain.output}, class_names=[2, 1, 0])
+    named.compile(keras.optimizers.SGD(0.0), {"kind": toys.logits_loss()})
+    assert loss_of(named, tf.data.Dataset.from_tensors((X, {"kind": y}))) == expected
+
+
+def test_bools_can_be_names():
+    x = keras.Input((2,))
+    model = kp.Model(x, keras.layers.Identity()(x), class_names=pd.unique(pd.Series([True, False])))
+    model.compile(loss=toys.logits_loss())
+    found = model.evaluate(X[:, :2], [True, True, False, True], verbose=0)
+    assert found == pytest.approx(toys.crossentropies(X[:, :2], [0, 0, 1, 0]).mean())
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        tf.sparse.from_dense([[0, 1, 1], [1, 1, 1]]),
+        pd.DataFrame({1: [1, 1], 3: [0, 1], 5: [1, 1], "text": ["a", "b"]}),
+        [[1, 5, 5], [1, 3, 5]],
+    ],
+    ids=["sparse", "columns in another order", "as many names as classes"],
+)
+def test_a_matrix_of_labels(y):
+    expected = np.log1p(np.exp(np.where([[0, 1, 1], [1, 1, 1]], -X[:2], X[:2]))).mean()
+    assert loss_of(model_of([3, 5, 1], True), X[:2], y) == pytest.approx(expected)
+
+
+def test_each_token_can_have_a_name():
+    plain, names = toys.tagger(), ["a", "b", "c"]
+    named = kp.Model(plain.input, plain.output, class_names=names)
+    for model in (plain, named):
+        model.compile(loss=toys.logits_loss())
+    expected = pytest.approx(plain.evaluate(toys.IDS, toys.TAGS, verbose=0))
+    for y in (toys.TAGS, [[names[tag] for tag in row] for row in toys.TAGS]):
+        assert named.evaluate(toys.IDS, y, verbose=0) == expected
+
+
+def test_names_that_do_not_fit_the_outputs_are_refused():
+    model = model_of()
+    with pytest.raises(ValueError, match="2 names for the output shapes"):
+        model_of(["tea", "jam"])
+    with pytest.raises(ValueError, match="one output"):
+        kp.Model(model.input, [model.output, model.output * 2], class_names=model.class_names)
+
+
+def test_a_distributed_dataset_cannot_hold_names():
+    with toys.two_replicas().scope():
+        model = model_of([2, 1, 0])
+    rows = tf.data.Dataset.from_tensors((X, [0, 2, 2, 0]))
+    with pytest.raises(ValueError, match="not distributed"):
+        model.fit(toys.two_replicas().experimental_distribute_dataset(rows), verbose=0)
+
+
+def test_a_clone_and_the_rest_of_a_split_model_keep_the_names():
+    model = model_of(multi_label=True)
+    for copy in (keras.models.clone_model(model), kp.split_model(model)[1]):
+        assert (copy.class_names, copy.class_names.multi_label) == (["tea", "soup", "jam"], True)
+    assert kp.Model(model.input, model.output).class_names is None

@@ -57,3 +57,18 @@ def test_an_endless_dataset_is_read_in_order_and_never_past_the_end_of_an_epoch(
     model.compile(keras.optimizers.SGD(0.0), lambda y, p: y + p)
     history = model.fit(Endless(**options), steps_per_epoch=5, epochs=3, verbose=0).history
     assert history["loss"] == [2, 1007, 2012]
+
+
+def test_each_fit_shuffles_a_py_dataset_in_another_order():
+    x = keras.Input((1,))
+    model, order = kp.Model(x, keras.layers.Dense(1)(x)), []
+    model.compile("sgd", "mse")
+
+    class Noted(Batches):
+        def __getitem__(self, index):
+            order.append(index)
+            return super().__getitem__(index)
+
+    for _ in range(2):
+        model.fit(Noted([(np.ones((1, 1)), np.ones(1))] * 12), verbose=0)
+    assert order[: len(order) // 2] != order[len(order) // 2 :]
