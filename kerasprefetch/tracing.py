@@ -77,7 +77,7 @@ def trace(fn: Callable[..., Any], *examples_or_specs: Any) -> Traced:
 
     The result takes nested lists, arrays and tensors, and converts them to the signature: lists
     and dense or sparse rows become ragged, and row splits and integers change width. `kp.export`
-    saves it by itself, or beside a model.
+    saves it by itself, or together with a model.
 
     Args:
         fn: A function, a layer or a model.
@@ -118,7 +118,7 @@ def after(dependencies: Any, value: Any) -> Any:
             read after the dependencies.
 
     Returns:
-        The same nest, with tensors in the place of variables.
+        The same nest, with tensors instead of variables.
 
     >>> @tf.function
     ... def look_up(table, ids):

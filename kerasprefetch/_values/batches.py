@@ -43,7 +43,7 @@ def count_rows(value: Any) -> int | None:
 
 
 def take(batch: Any, indices: tf.Tensor, ordered: bool = False) -> Any:
-    """The rows at `indices`, scalars as they are. `ordered` says that sparse parts are sorted."""
+    """The rows at `indices`. Scalars are kept. `ordered` says that sparse parts are sorted."""
 
     def pick(part: Any) -> Any:
         if part is None or part.shape.rank == 0:
@@ -69,7 +69,7 @@ def _take_sparse(part: tf.SparseTensor, indices: tf.Tensor) -> tf.SparseTensor:
 
 
 def static_count(spec: Any) -> int | None:
-    """The number of rows that a nest of specs promises, if it does."""
+    """The fixed number of rows in a nest of specs, if it has one."""
     return next((p.shape[0] for p in parts_with_rows(spec) if p.shape[0] is not None), None)
 
 
@@ -206,7 +206,7 @@ def _row_hashes(part: Any) -> tf.Tensor:
             numbers = tf.cast(part, tf.float64)
             cells = tf.where((numbers != 0) & (numbers != -1))
         items, owners, places = _hash(tf.gather_nd(part, cells)), cells[:, 0], cells[:, 1:]
-    # The sums wrap round.
+    # The sums may overflow, which does no harm in a hash.
     return tf.math.unsorted_segment_sum(
         _hash(tf.concat([items[:, None], places], 1)), owners, total
     )

@@ -44,7 +44,7 @@ def as_tensor(value: Any, dtype: tf.DType | None = None) -> Any:
 
 
 def infer(value: Any, name: str) -> Any:
-    """`value` as a tensor where nothing declares one: ragged only if its rows differ in length."""
+    """`value` as a tensor, without a spec. It is ragged only if its rows differ in length."""
     value = as_tensor(value)
     if isinstance(value, TENSORS):
         return value

@@ -11,10 +11,16 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "shape") and (hasattr(value, "column_names") or hasattr(value, "columns"))
 
 
+def column_names(value: Any) -> Any:
+    """The names of a frame's columns. Anything else has none."""
+    if hasattr(value, "column_names") and not hasattr(value, "iloc"):
+        return value.column_names
+    return getattr(value, "columns", ())
+
+
 def columns(frame: Any) -> dict[Any, Any]:
     """Each column by its name."""
-    names = frame.columns if hasattr(frame, "iloc") else frame.column_names
-    return {name: frame[name] for name in names}
+    return {name: frame[name] for name in column_names(frame)}
 
 
 def holds_lists(column: Any) -> bool:

@@ -47,7 +47,7 @@ def as_column(value: Any) -> Any:
 
 
 def as_lists(value: Any) -> Any:
-    """Like `as_column`, with a list in the place of an array."""
+    """Like `as_column`, with a list instead of an array."""
     column = as_column(value)
     return column.tolist() if isinstance(column, (np.ndarray, np.generic)) else column
 
@@ -128,7 +128,7 @@ def _chain(rows: Any, kinds: set[type]) -> Any:
 
 
 def dtype_of(values: Any) -> tf.DType | None:
-    """The dtype that flat `values` call for, or `None` if nothing shows one."""
+    """The dtype that fits flat `values`, or `None` if they do not determine one."""
     if _is_typed(values) and values.dtype.kind in "biufc":
         return tf.as_dtype(values.dtype)
     first = next((value for value in values if not _is_missing(value)), None)
@@ -152,9 +152,9 @@ def _is_missing(value: Any) -> bool:
 
 
 def to_array(flat: Flat, dtype: tf.DType, demand: str, *, any_number: bool = False) -> np.ndarray:
-    """The values as an array of `dtype`. NumPy alone would turn "1" or 1.5 into an id in silence.
+    """The values as an array of `dtype`. NumPy alone would silently turn "1" or 1.5 into an id.
 
-    With `any_number`, a float may stand for the integer, and an integer for the bool, it equals.
+    With `any_number`, 1.0 is accepted for an integer, and 1 for a bool.
     """
     values, exact = flat.values, dtype.is_integer or dtype.is_bool
     allowed: tuple[type, ...] = _TEXT if dtype == tf.string else (numbers.Number, *_BOOL)

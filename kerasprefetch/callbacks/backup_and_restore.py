@@ -1,4 +1,4 @@
-"""Training that goes on where it was killed."""
+"""A callback that resumes training after the process was killed."""
 
 import os
 from typing import Any, Literal, Protocol
@@ -33,7 +33,7 @@ class BackupAndRestore(keras.callbacks.Callback):
     """Backs up a `kp.Model` while it trains, and resumes from the backup when `fit` runs again.
 
     A kill at any moment leaves a usable backup. It holds the weights, the optimizer's state, the
-    running metrics and the position in the data, so training goes on within an epoch and ends as
+    running metrics and the position in the data, so training resumes within an epoch and ends as
     if it had not stopped. For that the pipeline must give the same batches in the new process:
     give each shuffle a `seed`. If it does not, a warning says so, and the epoch starts again.
 

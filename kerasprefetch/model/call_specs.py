@@ -11,7 +11,7 @@ from kerasprefetch._values import batches, spec_json
 from kerasprefetch.model import functional
 
 VERSION = 1
-# Files of release 0.1 hold "call_spec", in a spelling of their own.
+# Files of release 0.1 use the key "call_spec", with another JSON layout.
 _KEYS = ("input_spec", "call_spec")
 
 
@@ -23,7 +23,7 @@ def remember(model: keras.Model, x: Any) -> None:
 
 
 def update(model: keras.Model, spec: Any) -> None:
-    """Makes the kept specs cover the batches that the model trains on, whatever came before."""
+    """Makes the kept specs cover the batches that the model trains on."""
     if functional.has_plain_graph(model) or model.call_spec is None:
         return
     old, new = tf.nest.flatten(model.call_spec), tf.nest.flatten(batches.open_batch(spec))

@@ -41,7 +41,7 @@ class Model(keras.Model):
     - Stock losses and metrics, their names, and `class_weight` work on ragged labels.
     - The reported loss does not depend on the batch size.
     - Every epoch reads all of the data, even if the number of batches changes.
-    - Preprocessing layers run in the input pipeline, beside the step. See `split_model`.
+    - Preprocessing layers run in the input pipeline, in parallel with the step. See `split_model`.
     - All of this holds under `MirroredStrategy` and `MultiWorkerMirroredStrategy`.
 
     Args:
@@ -372,7 +372,7 @@ class Model(keras.Model):
             self.optimizer.build(self.trainable_variables)
 
     def get_build_config(self) -> dict[str, Any] | None:
-        # Keras stores shapes alone, and would rebuild the model on dense floats.
+        # Keras stores only shapes, and would rebuild the model on dense floats.
         return call_specs.to_config(self.call_spec) or super().get_build_config()
 
     def build_from_config(self, config: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Telling functional models from others, and making one without changing its class for all."""
+"""Recognizes functional models, and makes one without modifying the class that it came from."""
 
 import contextlib
 import functools

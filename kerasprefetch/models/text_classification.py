@@ -28,7 +28,7 @@ def text_classifier(
 
     Args:
         num_classes: How many classes there are, or a list of their names. With names, labels and
-            `class_weight` go by name, and the names are saved and exported with the model.
+            `class_weight` use them, and the names are saved and exported with the model.
         preset: `"fast"` pools words and bigrams. One epoch at batch 256 is enough for tens of
             thousands of long texts; give short texts five at batch 64. `"accurate"` adds
             character n-grams and dropout, and is meant for five epochs at batch 64. It trains
@@ -61,7 +61,7 @@ def text_classifier(
         # relate. The features are scaled down by this gain, so the kernel learns that much slower.
         square = features.shape[-1] == num_classes
         kernel = (keras.initializers.Identity if square else keras.initializers.Orthogonal)(_GAIN)
-    # With many labels each is rare, which would otherwise take the first epoch to find out.
+    # With many labels each is rare. Without this bias, learning that takes the first epoch.
     bias = keras.initializers.Constant(-math.log(num_classes) if multi_label else 0)
     head = keras.layers.Dense(
         num_classes,
@@ -75,8 +75,8 @@ def text_classifier(
     model = Model(text, head(features), name="text_classifier", **classes)
 
     if multi_label:
-        # Most labels of a text are easy zeros, and rare n-grams would memorise the rest. A head
-        # start for the accumulators holds them back; squared gradients shrink with the cube.
+        # Most labels of a text are easy zeros, and rare n-grams would memorize the rest. A start
+        # above zero for the accumulators slows them. Squared gradients fall as 1 / num_classes**3.
         rate, start = (0.07 if preset == "fast" else 0.15), 4e-3 / num_classes**3
         optimizer = optimizers.RowwiseAdagrad(rate, initial_accumulator_value=start)
         f1 = keras.metrics.F1Score("micro", 0.5, name="micro_f1")
@@ -101,14 +101,14 @@ def _accurate(tokens: Any, width: int) -> Any:
         return layers.EmbeddingBag(num_bins, width, combiner, "zeros", dropout=dropout)(ids)
 
     words = bag(min(2**22, 2**26 // width), "sqrtn", 0.2, widths=(1, 2), mark_ends=True)
-    # Beside "sqrtn", a mean fades as a text grows: sub-words help short texts and blur long ones.
+    # A mean counts less than "sqrtn" as a text grows: sub-words help short texts, not long ones.
     subwords = bag(min(2**20, 2**24 // width), "mean", 0.6, widths=(), char_widths=(3, 4, 5))
     return (words + 5.0 * subwords) / _GAIN
 
 
 @_register
 def margin_crossentropy(y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
-    """Cross-entropy that, like an SVM, goes on pushing until the true class leads by a margin."""
+    """Cross-entropy that, like an SVM, stays high until the true class leads by a margin."""
     _refuse_names(y_true)
     if isinstance(y_true, tf.RaggedTensor) or y_true.shape[1:].num_elements() not in (None, 1):
         raise ValueError(

@@ -1,24 +1,20 @@
 """What is exported, as one function with named inputs: a model, or a traced function."""
 
 import dataclasses
-import functools
-import inspect
 import itertools
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation, specs, tracing
-from kerasprefetch._compat import training as _compat
-from kerasprefetch._values import lists, nests
+from kerasprefetch._values import nests
 from kerasprefetch.serving.fields import Field
+from kerasprefetch.serving.guessing import guess_spec
+from kerasprefetch.serving.used_layers import layers_in, layers_used_by
 
 _TEXT = tf.TensorSpec([None], tf.string, "text")
-_MAX_GUESSED_INPUTS = 3
-_MAX_SEARCHED = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +26,7 @@ class Endpoint:
         signature: The nest of specs of each argument.
         inputs: The parts of `signature` that are not `None`, with their names.
         layers: The Keras layers that `fn` is known to call.
-        output_names: Names for the outputs, if `fn` returns a list of as many.
+        output_names: Names for the outputs, if `fn` returns a list of the same length.
         by_row: Whether inputs and outputs share a first axis, whose rows are independent.
     """
 
@@ -94,41 +90,6 @@ def _fields(signature: Sequence[Any], names: Sequence[str]) -> list[Field]:
     return fields
 
 
-def _layers_in(*objects: Any) -> list[Any]:
-    outer = [item for item in objects if isinstance(item, keras.layers.Layer)]
-    inner = itertools.chain.from_iterable(map(_compat.layers_of, outer))
-    return list({id(layer): layer for layer in inner}.values())
-
-
-def layers_used_by(fn: Any) -> list[Any]:
-    """The layers that `fn` is, is a method of, or reaches through names and containers."""
-    reached, seen = [fn], {id(fn)}
-    for item in itertools.islice(reached, _MAX_SEARCHED):
-        for part in _referred_to(item):
-            if id(part) not in seen and not lists.is_scalar(part):
-                seen.add(id(part))
-                reached.append(part)
-    return _layers_in(*reached)
-
-
-def _referred_to(item: Any) -> Iterable[Any]:
-    if isinstance(item, Mapping | list | tuple):
-        return itertools.islice(item.values() if isinstance(item, Mapping) else item, _MAX_SEARCHED)
-    if isinstance(item, functools.partial):
-        return item.func, item.args, item.keywords
-    if inspect.ismethod(item):
-        return item.__self__, item.__func__
-    if inspect.isfunction(item):
-        try:
-            scope = inspect.getclosurevars(item)
-        except ValueError:
-            return ()
-        return *scope.nonlocals.values(), *scope.globals.values(), item.__defaults__
-    if isinstance(item, tracing.Traced):
-        return (item.python_function,)
-    return ()
-
-
 def of_function(traced: tracing.Traced) -> Endpoint:
     """The endpoint of what `kp.trace` returned."""
     fn, signature = traced.python_function, traced.input_signature
@@ -154,7 +115,7 @@ def of_model(model: Any, preprocess: Any, input_spec: Any) -> Endpoint:
         return arguments[0]
 
     signature, inputs = _inputs_of(steps[0], input_spec, predict if not before else None)
-    layers = _layers_in(model, *itertools.chain.from_iterable(map(layers_used_by, before)))
+    layers = layers_in(model, *itertools.chain.from_iterable(map(layers_used_by, before)))
     output_names = getattr(model, "output_names", None) or ()
     return Endpoint(predict, signature, inputs, layers, output_names, by_row=True)
 
@@ -184,7 +145,7 @@ def _inputs_of(first: Any, input_spec: Any, predict: Any) -> tuple[tuple[Any, ..
     elif predict is None:
         spec = _TEXT
     else:
-        spec = _guess_spec(first, predict)
+        spec = guess_spec(first, predict)
 
     signature = tracing.signature_of([spec])
     inputs = _fields(signature, tracing.argument_names(first, 1))
@@ -193,50 +154,3 @@ def _inputs_of(first: Any, input_spec: Any, predict: Any) -> tuple[tuple[Any, ..
     if declared is not None and not named and len(parts) == len(inputs):
         inputs = [Field(part.name, field.spec) for part, field in zip(parts, inputs, strict=True)]
     return signature, inputs
-
-
-def _guess_spec(model: Any, predict: Callable[..., Any]) -> Any:
-    """The inputs of a subclass of `keras.Model`, of which Keras remembers the shapes alone."""
-    advice = "Pass `input_spec`, an example batch or its specs."
-    shapes = (model.get_build_config() or {}).get("input_shape")
-    found: list[Any] = []
-    nest = shapes and keras.tree.map_shape_structure(tf.TensorShape, shapes)
-    flat = tf.nest.flatten(nest) if shapes else []
-    if 0 < len(flat) <= _MAX_GUESSED_INPUTS:
-        for dtypes in itertools.product([tf.float32, tf.int64, tf.string], repeat=len(flat)):
-            if any(all(map(_covers, known, dtypes)) for known, _ in found):
-                continue
-            spec = tf.nest.pack_sequence_as(nest, list(map(_spec_with, flat, dtypes)))
-            if _accepts(predict, spec):
-                found.append((dtypes, spec))
-    if len(found) != 1:
-        raise ValueError(f'Cannot tell what inputs model "{model.name}" takes. {advice}')
-    spec = found[0][1]
-    warnings.warn(
-        f'Model "{model.name}" does not declare its inputs, so it is exported for {spec}. '
-        f"If that is not what it takes: {advice}",
-        stacklevel=5,
-    )
-    return spec
-
-
-def _covers(known: tf.DType, other: tf.DType) -> bool:
-    # A layer that takes floats takes integers too, by casting them.
-    return known == other or (known.is_floating and other.is_integer)
-
-
-def _spec_with(shape: tf.TensorShape, dtype: tf.DType) -> tf.TypeSpec:
-    ragged_axes = [axis for axis, size in enumerate(shape) if axis and size is None]
-    if ragged_axes:
-        return tf.RaggedTensorSpec([None, *shape[1:]], dtype, max(ragged_axes))
-    return tf.TensorSpec([None, *shape[1:]], dtype)
-
-
-def _accepts(predict: Callable[..., Any], spec: Any) -> bool:
-    try:
-        graph = tf.function(predict, autograph=False).get_concrete_function(spec).graph
-    except (AttributeError, NotImplementedError, TypeError, ValueError):
-        return False
-    # A cast from or to strings traces, and then fails when it runs.
-    casts = [op for op in graph.get_operations() if op.type == "Cast"]
-    return all(tf.string not in (op.inputs[0].dtype, op.outputs[0].dtype) for op in casts)

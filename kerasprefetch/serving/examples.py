@@ -1,13 +1,12 @@
-"""A model's inputs from serialized `tf.Example`s, and the defaults for inputs that are absent."""
+"""A model's inputs from serialized `tf.Example`s."""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from kerasprefetch import _validation, tracing
+from kerasprefetch import tracing
 from kerasprefetch._ops import checks
 from kerasprefetch._values import convert, lists, nests
 from kerasprefetch.data import example_format, example_retyping
@@ -19,7 +18,7 @@ RECORDS = Field("examples", tf.TensorSpec([None], tf.string))
 
 def can_hold(inputs: Sequence[Field]) -> bool:
     """Whether `inputs` are batches whose rows fit in `tf.Example`s."""
-    if not inputs or not all(map(_is_batch, inputs)):
+    if not inputs or not all(field.is_batch for field in inputs):
         return False
     try:
         example_format.stored_dtypes({field.name: _row_spec(field.spec) for field in inputs})
@@ -65,50 +64,6 @@ def _aliases(endpoint: Endpoint, element: Mapping[str, Any]) -> dict[str, str]:
         aliases.update(zip(*features, strict=True))
     own = example_format.stored_dtypes(element)
     return {alias: name for alias, name in aliases.items() if alias not in own}
-
-
-def checked_defaults(defaults: Any, inputs: Sequence[Field]) -> dict[str, Any]:
-    """`export`'s argument as the row of each input that has a default, in JSON values."""
-    if defaults is None:
-        return {}
-    if lists.is_scalar(defaults):
-        is_text = isinstance(defaults, str | bytes)
-        names = [
-            field.name
-            for field in inputs
-            if _has_fixed_rows(field) and (field.spec.dtype == tf.string) == is_text
-        ]
-        defaults = dict.fromkeys(names, defaults) or defaults
-    fields = {field.name: field for field in inputs if _is_batch(field)}
-    if not isinstance(defaults, Mapping) or not defaults.keys() <= fields.keys():
-        expected = f"a dict of values for some of the inputs {list(fields)}, or one that fits them"
-        raise _validation.bad_argument("defaults", expected, defaults)
-    return {name: _default_row(fields[name], value) for name, value in defaults.items()}
-
-
-def _default_row(field: Field, value: Any) -> Any:
-    name, value = f"defaults[{field.name!r}]", lists.as_lists(value)
-    if not _has_fixed_rows(field):
-        if not isinstance(value, list | tuple) or value:
-            expected = "[], since a `tf.Example` cannot tell an absent list from an empty one"
-            raise _validation.bad_argument(name, expected, value)
-        return []
-    shape = field.spec.shape[1:]
-    spec = tf.TensorSpec([] if lists.is_scalar(value) else shape, field.dtype)
-    row = np.broadcast_to(lists.split(value, spec, name)[0], shape)
-    if field.dtype == tf.string:
-        texts = [text.decode("utf-8", "surrogateescape") for text in row.flat]
-        row = np.array(texts, object).reshape(shape)
-    return row.tolist()
-
-
-def _is_batch(field: Field) -> bool:
-    return bool(field.spec.shape.rank) and not field.spec.shape[0]
-
-
-def _has_fixed_rows(field: Field) -> bool:
-    dense = not field.is_ragged and not field.is_sparse
-    return dense and _is_batch(field) and field.spec.shape[1:].is_fully_defined()
 
 
 def _row_spec(spec: tf.TypeSpec) -> tf.TypeSpec:

@@ -19,13 +19,14 @@ from kerasprefetch.serving import batching, endpoints, folders, limits, manifest
 from kerasprefetch.serving import warmup as warmups
 from kerasprefetch.serving.labels import Ranking
 from kerasprefetch.serving.signatures import Signatures
+from kerasprefetch.serving.used_layers import layers_used_by
 
 _DEFAULT, _EXAMPLES = "serving_default", "serving_examples"
 _RESERVED = (_DEFAULT, _EXAMPLES, "serve", "signatures", "graph_debug_info")
 
 
 class _NotGiven(int):
-    """A default that can be told from the same number passed by the caller."""
+    """A default that is distinguishable from the same number passed by the caller."""
 
 
 _TOP_K = _NotGiven(5)
@@ -72,13 +73,13 @@ def export(
         prune: Whether to leave out those tables' rows that are all zeros. They still read as zeros.
         max_rows: How many rows of each of those tables to keep. The others read as zeros. Rows are
             ranked by their norm, times the root of the optimizer's sum of squared gradients.
-        top_k: The most labels that a row gets. `None` gives all, as does leaving it out when there
-            is a `threshold`.
-        threshold: For a multi-label model, the lowest score that earns a label: one number, one
+        top_k: The most labels that a row gets. `None` gives all. The default is 5, or all with a
+            `threshold`.
+        threshold: For a multi-label model, the lowest score of a returned label: one number, one
             for each class, or a dict of those by output. `labels` and `scores` are then ragged.
         preprocess: A layer, model or function, or a list of them, to run before `model`. Unless it
             declares its inputs or `input_spec` is given, it takes raw `text`.
-        input_spec: An example batch or its specs, in the place of the declared inputs.
+        input_spec: An example batch or its specs, to use instead of the declared inputs.
         defaults: A dict with the value of each input that a `tf.Example`, or a call to
             `kp.serving.load`'s result, may leave out. A single number serves all numeric inputs of
             a fixed shape, and a single string all such string inputs.
@@ -111,7 +112,7 @@ def export(
     extras = _extra_endpoints(signatures)
     if getattr(model, "optimizer", None) is not None:
         plain.attach(model.optimizer, model.weights)  # `max_rows` ranks rows by its state.
-    used = endpoints.layers_used_by([model, preprocess, signatures])
+    used = layers_used_by([model, preprocess, signatures])
     shards = sharded.Export(list(dict.fromkeys(t for layer in used for t in spread_tables(layer))))
     if not (_is_chief(model) and shards.is_chief):
         target = folders.target_of(base, number)

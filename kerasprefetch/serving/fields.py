@@ -38,8 +38,13 @@ class Field:
         return isinstance(self.spec, tf.SparseTensorSpec)
 
     @property
+    def is_batch(self) -> bool:
+        """Whether it has a first axis of any size."""
+        return bool(self.spec.shape.rank) and not self.spec.shape[0]
+
+    @property
     def dtype(self) -> tf.DType:
-        """The dtype on the wire. A REST body cannot hold 16-bit floats."""
+        """The dtype in requests and replies. A REST body cannot hold 16-bit floats."""
         return tf.float32 if self.spec.dtype in (tf.float16, tf.bfloat16) else self.spec.dtype
 
     @functools.cached_property
@@ -98,7 +103,7 @@ class Field:
         for axis, lengths in reversed(list(enumerate(partitions, 1))):
             key, size = self.keys[axis], self.spec.shape[axis]
             count = count_rows(rows)
-            # Bounding each length also keeps huge ones from wrapping round to the right sum.
+            # Bounding each length also keeps huge ones from overflowing to the right sum.
             valid = tf.reduce_all((lengths >= 0) & (lengths <= count))
             checks = [
                 assertion(
@@ -159,7 +164,7 @@ class Field:
             return {key: Field(key, s).to_arrays(value[part])[key] for (key, s), part in parts}
         if self.is_sparse or tf.is_tensor(value) or is_numeric_array(value):
             tensors = self.split(convert.conform(value, self.spec, self.name))
-            return {key: as_array(tensor) for key, tensor in tensors.items()}
+            return {k: np.asarray(t.numpy(), t.dtype.as_numpy_dtype) for k, t in tensors.items()}
         # Straight to NumPy: building a RaggedTensor would double the latency of a small request.
         values, lengths = lists.split(lists.as_lists(value), self.spec, self.name)
         values = values.astype(self.dtype.as_numpy_dtype, copy=False)
@@ -180,7 +185,7 @@ class Field:
 
 
 def require_equal_batches(fields: list[Field], values: list[Any]) -> list[tf.Operation]:
-    """Checks that all inputs have as many rows: one row would be broadcast in silence."""
+    """Checks that all inputs have as many rows: a single row would be silently broadcast."""
     sizes = [
         (f.name, count_rows(v)) for f, v in zip(fields, values, strict=True) if f.spec.shape.rank
     ]
@@ -211,10 +216,6 @@ def _checked_shape(tensor: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
 
 def is_numeric_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-
-
-def as_array(tensor: tf.Tensor) -> np.ndarray:
-    return np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype)
 
 
 def text_or_bytes(value: bytes) -> str | bytes:

@@ -1,4 +1,7 @@
-"""Puts a finished export in its place: in one step, wherever the file system allows it."""
+"""Puts a finished export in its place: in one step, wherever the file system allows it.
+
+A draft is the hidden folder that an export is written to before it is moved.
+"""
 
 import contextlib
 import ctypes
@@ -78,7 +81,7 @@ def warn_if_not_reloaded(path: Folder, version: Version) -> None:
 
 
 def publish(path: Folder, version: Version, write: Callable[[Folder], None]) -> Folder:
-    """Has `write` fill a hidden folder, and moves that to its place, which is returned."""
+    """Calls `write` on a draft, moves the draft into place, and returns the final folder."""
     if not paths.is_local(path):
         return _publish_remotely(os.fspath(path), version, write)
     target = Path(target_of(path, version))
@@ -118,7 +121,7 @@ def is_being_swapped(folder: Folder) -> bool:
 
 
 def _draft_name(name: str) -> str:
-    # The name is not a number, so a server that watches the parent passes over it.
+    # The name is not a number, so a server that watches the parent ignores it.
     return f".{name[:64]}.{uuid.uuid4().hex}.tmp"
 
 

@@ -54,7 +54,7 @@ def _title(layer: keras.Layer) -> str:
 
 @contextlib.contextmanager
 def _without_cudnn(layers: Sequence[keras.Layer]) -> Iterator[None]:
-    """Beside a GPU, Keras traces LSTM and GRU as an op that has no kernel for a CPU."""
+    """On a machine with a GPU, Keras traces LSTM and GRU as an op that has no kernel for a CPU."""
     if not tf.config.list_logical_devices("GPU"):
         yield
         return
@@ -74,15 +74,15 @@ def _trace(endpoint: Endpoint) -> Any:
     def model(*arguments: Any) -> Any:
         with tf.name_scope(scope):
             outputs = endpoint.fn(*arguments)
-        _finish(endpoint, arguments)
+        _name_inputs_in_assertions(endpoint, arguments)
         return outputs
 
     return tf.function(model, input_signature=endpoint.signature).get_concrete_function()
 
 
 @tf.autograph.experimental.do_not_convert
-def _finish(endpoint: Endpoint, arguments: Any) -> None:
-    """Makes each assertion in the graph so far name the inputs that its condition comes from."""
+def _name_inputs_in_assertions(endpoint: Endpoint, arguments: Any) -> None:
+    """Makes each assertion so far name the inputs that it checks, and drops custom gradients."""
     values = [value for value in tf.nest.flatten(arguments) if value is not None]
     origins: dict[tf.Operation, set[str]] = {
         tensor.op: {field.name}

@@ -2,19 +2,15 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from kerasprefetch._values import frames
 from kerasprefetch._values.batches import count_rows
 from kerasprefetch._values.lists import as_lists
 from kerasprefetch.serving.fields import Field, is_numeric_array
-
-
-def _column_names(value: Any) -> Iterable[Any]:
-    """Those of an Arrow or pandas table. Anything else has none."""
-    return getattr(value, "column_names", None) or getattr(value, "columns", ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Signature:
                 args, named = [], args[0]
             elif len(names) > 1 and isinstance(args[0], (list, tuple)):
                 args = args[0]
-            elif columns := set(names).intersection(_column_names(args[0])):
+            elif columns := set(names).intersection(frames.column_names(args[0])):
                 args, named = [], {name: args[0][name] for name in columns}
         given = {**named, **dict(zip(names, args, strict=False))}
         twice = set(names[: len(args)]) & set(named)

@@ -1,4 +1,4 @@
-"""Loads an export whole, even while another process replaces it."""
+"""Loads a consistent export, even while another process replaces it."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from kerasprefetch.serving.paths import Folder
 from kerasprefetch.serving.session import Session
 
 _MAX_ATTEMPTS = 1000
-# How long to wait for an incomplete folder to change: beside an export's draft, and otherwise.
+# How long to wait for an incomplete folder to change, with and without an export under way.
 _SECONDS_WITH_DRAFT, _SECONDS_WITHOUT = 60.0, 1.0
 _READ = (paths.MANIFEST, paths.GRAPH, "assets", "variables")
 
@@ -52,7 +52,7 @@ def _load_copy(folder: str, name: str, stamp: object) -> tuple[Signature, Sessio
     with tempfile.TemporaryDirectory(prefix="kerasprefetch-") as copy:
         for file in paths.files(folder, *_READ):
             tf.io.gfile.copy(paths.join(folder, file), paths.place(copy, file))
-        # Checksums prove that a copy is whole. Older exports have none.
+        # Checksums prove that a copy is complete, but an export may lack them.
         if _stamp(folder) != stamp and not manifest.Manifest.read(copy).checksums:
             return None
         return _open(copy, name, folder)

@@ -62,7 +62,7 @@ def write(folder: Folder, signatures: Sequence[Signature]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """An export's signatures by name, and its files' checksums. The first exports had none."""
+    """An export's signatures by name, and its files' checksums, which an export may lack."""
 
     signatures: Mapping[str, Signature]
     checksums: Mapping[str, str]

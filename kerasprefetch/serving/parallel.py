@@ -1,4 +1,4 @@
-"""Scores a large batch of text in pieces, side by side: each string op uses one core alone."""
+"""Scores a large batch of text in parallel pieces, because each string op uses only one core."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -55,7 +55,7 @@ class Predictor:
         def score(start: int) -> Any:
             return self._score([value[start : start + self._batch_size] for value in values])
 
-        # String ops use one core each, so batches side by side are what fills the machine.
+        # String ops use one core each, so batches run in parallel to use all cores.
         starts = range(0, rows, self._batch_size)
         pool = ThreadPoolExecutor(min(len(starts), os.cpu_count() or 1))
         try:
@@ -77,7 +77,7 @@ class Predictor:
 
     def _score(self, values: list[Any], may_spread: bool = False) -> Any:
         arrays = self._signature.encode(values)
-        # The graph spreads a large request over the cores, unless it is held to this thread.
+        # The graph spreads a large request over the cores, unless it runs inline in this thread.
         inline = not (may_spread and parallel.is_large(arrays.values()))
         return self._signature.decode(self._session.run(arrays, inline))
 

@@ -1,8 +1,8 @@
-"""A short cut from a request's usual values to arrays: lists of scalars, and lists of those.
+"""A fast conversion of common request values to arrays: lists of scalars, and lists of those.
 
 The general converter spends tens of microseconds per input on finding out what it was given. For a
 model of many inputs that is more than the graph takes. Here C code does the checking, and whatever
-it refuses goes to the general converter, which converts it or words the error.
+it refuses goes to the general converter, which converts it or raises a clear error.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""The object that is saved: the ways into the graphs, and just the state that they use."""
+"""The object that is saved: the entry points of the graphs, and only the state that they use."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from kerasprefetch.serving.signatures import Signatures
 class Saved(tf.Module):
     """Holds the state that graphs use. Saving the Keras object would add the optimizer's."""
 
-    # Plain attributes, as on a stock export, in the place of `tf.Module`'s properties.
+    # Plain attributes, as on a stock export, instead of `tf.Module`'s properties.
     variables: Sequence[Any] = ()
     trainable_variables: Sequence[Any] = ()
     resources: Sequence[Any] = ()

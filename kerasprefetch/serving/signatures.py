@@ -1,4 +1,4 @@
-"""The ways into one traced graph: its own inputs, dense tensors, and `tf.Example`s."""
+"""The entry points of one traced graph: its own inputs, dense tensors, and `tf.Example`s."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -9,6 +9,7 @@ import tensorflow as tf
 from kerasprefetch import tracing
 from kerasprefetch._values import convert, nests
 from kerasprefetch.serving import examples, fields, graphs, limits, parallel
+from kerasprefetch.serving.defaults import checked_defaults
 from kerasprefetch.serving.endpoints import Endpoint
 from kerasprefetch.serving.fields import Field
 from kerasprefetch.serving.interface import Signature
@@ -16,7 +17,7 @@ from kerasprefetch.serving.labels import Ranking
 
 
 class Signatures:
-    """Traces an endpoint once. Each way in is a thin graph that calls that trace."""
+    """Traces an endpoint once. Each entry point is a small graph that calls that trace."""
 
     def __init__(
         self,
@@ -27,7 +28,7 @@ class Signatures:
     ) -> None:
         self.endpoint, self._max_empty_rows = endpoint, max_empty_rows
         self._ranking = ranking or Ranking()
-        self._defaults = examples.checked_defaults(defaults, endpoint.inputs)
+        self._defaults = checked_defaults(defaults, endpoint.inputs)
         self.core = parallel.in_pieces(endpoint, graphs.trace(endpoint))
 
     def native(self) -> Any:
@@ -108,9 +109,7 @@ class Signatures:
 
         function = tf.function(signature, autograph=False)
         concrete = function.get_concrete_function(*tensor_specs.values())
-        by_row = self.endpoint.by_row and all(
-            field.spec.shape.rank and field.spec.shape[0] is None for field in inputs + outputs
-        )
+        by_row = self.endpoint.by_row and all(field.is_batch for field in inputs + outputs)
         return Signature(name, inputs, outputs, by_row, defaults), concrete
 
 

@@ -17,7 +17,7 @@ FILE = "assets.extra/tf_serving_warmup_requests"
 # TensorFlow Serving refuses to load a model with more.
 MAX_REQUESTS = 1000
 # The fields of TensorFlow Serving's messages that a record needs, so that an export does not
-# depend on tensorflow-serving-api: each with its number, and its message or `None` for bytes.
+# depend on tensorflow-serving-api: each has its number, and its type or `None` for bytes.
 _MESSAGES: dict[str, dict[str, tuple[int, str | None]]] = {
     "PredictionLog": {"predict_log": (6, "PredictLog")},
     "PredictLog": {"request": (1, "PredictRequest")},

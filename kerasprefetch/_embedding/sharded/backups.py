@@ -23,8 +23,8 @@ _VERSION = 1
 _VALUES_PER_BLOCK = 1 << 21
 _SUFFIXES = (".index", ".data-00000-of-00001")
 
-# From a saved replica, and the first and the number of some of its rows, to the positions among
-# those that a shard takes and the rows that they become.
+# Takes a saved replica, and the start and the size of a block of its rows. Gives the positions in
+# the block that this shard owns, and the rows of the shard that they go to.
 Targets = Callable[[int, int, int], tuple[np.ndarray, np.ndarray]]
 
 
@@ -124,7 +124,7 @@ def _open(prefix: str, name: str, layout: list[int]) -> Any:
 
 
 def _restore_keys(table: "ShardedTable", index: int, readers: Sequence[Any]) -> Targets:
-    """Gives a dynamic shard the keys that it owns. Of too many, the most recently used stay."""
+    """Gives a dynamic shard its keys. If there are too many, the most recently used stay."""
     replica, count = table.placement.local[index], table.placement.count
     part = table.parts[index]
 
@@ -134,7 +134,7 @@ def _restore_keys(table: "ShardedTable", index: int, readers: Sequence[Any]) -> 
         for reader in readers:
             keys = tf.constant(reader.get_tensor(f"{prefix}keys"))
             taken.append(np.flatnonzero(table.owners(keys) == replica))
-            # Shards count time on their own, so only a key's rank within its shard compares.
+            # Each shard has its own clock, so keys are compared by their rank within a shard.
             ranks = reader.get_tensor(f"{prefix}last_use").argsort().argsort()
             recency.append((ranks[taken[-1]] + 1) / len(ranks))
         return taken, np.concatenate(recency)

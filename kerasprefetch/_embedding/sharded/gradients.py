@@ -14,7 +14,7 @@ from kerasprefetch._embedding.sharded.tables import ShardedTable
 from kerasprefetch._ops import replicas, slices
 
 # These look at a whole variable, or may decide differently on each replica.
-_UNFIT = ("Adafactor", "Lamb", "LossScaleOptimizer", "MultiOptimizer", "Muon")
+_UNSUPPORTED = ("Adafactor", "Lamb", "LossScaleOptimizer", "MultiOptimizer", "Muon")
 
 
 class Delivered(slices.Distinct):
@@ -60,7 +60,7 @@ def send(tables: Sequence[ShardedTable], gradients: Sequence[Any]) -> list[Deliv
 
 def check_optimizer(optimizer: keras.Optimizer) -> None:
     """Refuses an optimizer that would not give the update of one device."""
-    names = [kind.__name__ for kind in type(optimizer).__mro__ if kind.__name__ in _UNFIT]
+    names = [kind.__name__ for kind in type(optimizer).__mro__ if kind.__name__ in _UNSUPPORTED]
     names += [n for n in ("gradient_accumulation_steps", "use_ema") if getattr(optimizer, n, None)]
     if names:
         raise ValueError(

@@ -66,7 +66,7 @@ class Placement:
         return tf.reduce_max(self.channel.gather([tf.reduce_max(vectors, 0)])[0], 0)
 
     def all_to_all(self, sent: Sequence[Sequence[tf.Tensor]]) -> list[list[tf.Tensor]]:
-        """Sends `tensor[i]` to replica `i`, for each local replica's tensors. Gives what came."""
+        """Sends `tensor[i]` of each local replica's tensors to replica `i`. Gives what arrived."""
         by_worker = [self.num_workers, len(self.local), -1]
         joined = [
             tf.concat([tf.reshape(tensor, by_worker) for tensor in same], 2)
@@ -103,7 +103,7 @@ def refuse_large_copies(owner: str, shape: tuple[int, int], dtype: str) -> None:
 
 
 class _Slot:
-    """Carries a replica's value into `merge_call` and back, without its being taken apart."""
+    """Carries a replica's value into `merge_call` and back, so that it is not flattened."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

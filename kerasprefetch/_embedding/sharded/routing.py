@@ -28,7 +28,7 @@ class Parcel(NamedTuple):
 
 
 class Delivery:
-    """Delivers the parcels of each local replica, in two collectives however many they are.
+    """Delivers the parcels of each local replica, in two collectives for any number of parcels.
 
     The first agrees on the most items that any replica has for any other, in each parcel. The
     second sends the items, padded to that number.
@@ -129,7 +129,7 @@ class _Route:
 def _take(values: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
     """`tf.gather`, with an arbitrary row for each position past the end."""
     count = tf.shape(values)[0]
-    # A padding of nothing copies nothing.
+    # A padding of size zero does not copy the tensor.
     padding = [[0, tf.maximum(1 - count, 0)]] + [[0, 0]] * (values.shape.rank - 1)
     padded = tf.ensure_shape(tf.pad(values, padding), [None, *values.shape[1:]])
     return tf.gather(padded, tf.minimum(positions, tf.maximum(count - 1, 0)))

@@ -29,7 +29,7 @@ class ShardedTable(Table):
     """A table whose row `i` belongs to replica `i % count`.
 
     A lookup's gradient has the ids of the whole table, and `gradients.send` takes it to the owners.
-    With one replica, layers read the ordinary table, and this object serves backups alone.
+    With one replica, layers read the ordinary table, and this object is used only for backups.
 
     Args:
         num_rows: The number of rows of the whole table.
@@ -127,7 +127,7 @@ class ShardedTable(Table):
         return tf.cast(ids % self.placement.count, tf.int32)
 
     def addresses(self, ids: tf.Tensor) -> tf.Tensor:
-        """What an owner has to be told of each id."""
+        """What is sent to the owner of each id: the row within its shard."""
         dtype = tf.int32 if self.rows.num_rows < 2**31 else tf.int64
         return tf.cast(ids // self.placement.count, dtype)
 

@@ -41,7 +41,7 @@ class ClassWeights:
         y, values, is_vector = self._labels(y)
         if not is_vector:
             return rows.with_flat_values(y, self._look_up(values))
-        # A row with several labels weighs their mean. Soft labels go by the largest, as in Keras.
+        # Several labels get the mean of their weights. Soft labels use the largest, as in Keras.
         values = tf.cast(values, tf.float32)
         each = self._look_up(tf.range(values.shape[-1]))
         count = tf.reduce_sum(values, -1)

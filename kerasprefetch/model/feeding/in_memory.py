@@ -74,7 +74,7 @@ def _undeclared(value: Any, spec: Any, name: str) -> Any:
         )
     tensor = _tensor(value, name)
     if isinstance(spec, tf.RaggedTensorSpec) and _is_lists(value):
-        # Lists are no less ragged because their rows happen to be equally long.
+        # Lists stay ragged even if their rows happen to be equally long.
         if not tf.size(tensor):
             return convert.conform(value, spec, name)
         if tensor.shape.rank == spec.shape.rank:
@@ -131,7 +131,7 @@ def _are_targets(value: Sequence[Any], total: int, output: Any) -> bool:
     columns = all(isinstance(p, Mapping) or batches.count_rows(p) == total for p in given)
     if len(value) != total:
         return not plain and (columns or isinstance(value, tuple))
-    # With as many parts as rows, each as long again, only the model can tell.
+    # If there are as many parts as rows, and each has that length too, only the model can tell.
     if output is None:
         return columns and not plain
     return columns and not plain and total == 1 and None not in outputs[0].shape[1:]

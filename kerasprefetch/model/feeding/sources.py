@@ -57,7 +57,7 @@ def cardinality(dataset: Any) -> int:
 
 
 def unpack(data: Any) -> Data:
-    """`x`, `(x,)`, `(x, y)` or `(x, y, sample_weight)` as the last of these."""
+    """`(x, y, sample_weight)`, from that or from `x`, `(x,)` or `(x, y)`."""
     if isinstance(data, (tuple, list)) and 0 < len(data) <= 3 and not lists.is_scalar(data[0]):
         return keras.utils.unpack_x_y_sample_weight(data)
     return data, None, None

@@ -84,7 +84,7 @@ class Cut:
         return make(_unwrap(declared), outputs, name=name or f"{self._graph.name}_rest")
 
     def _entries(self) -> dict[str, keras.KerasTensor]:
-        """The symbolic tensor of all that crosses the cut, by name."""
+        """The symbolic tensors that cross the cut, by name."""
         entries = dict(self._crossing)
         for node, cut in self._inner.items():
             entries |= _prefixed(node, cut._entries())
@@ -149,7 +149,7 @@ def _store(node: Any, outputs: Any, values: dict[int, Any]) -> None:
 
 def _preprocessing_of(graph: keras.Model, nodes: list[Any], constants: set[int]) -> list[Any]:
     verdicts = {node: purity.verdict(node.operation, constants) for node in nodes}
-    # The layers that give the outputs stay, since losses and metrics go by their names.
+    # The layers that give the outputs stay, since losses and metrics are matched by their names.
     final = {id(tensor) for tensor in graph.outputs}
     barred = {n for n in nodes if verdicts[n] is False or final & set(map(id, n.outputs))}
     moved = _reachable(graph, nodes, barred)
@@ -220,7 +220,7 @@ def _name(graph: keras.Model, moved: list[Any], crossing: list[Any]) -> dict[str
 def _input(name: str, kind: Any, symbolic: keras.KerasTensor) -> keras.KerasTensor:
     shape = symbolic.shape
     if kind is not None and kind.shape.rank is not None:
-        # A run may know less than the model, and of ragged axes it knows better.
+        # The model may know more sizes than a run does, but only the run knows the ragged axes.
         same = len(shape) == kind.shape.rank and not isinstance(kind, tf.RaggedTensorSpec)
         shape = (None, *shape[1:]) if same and shape else (None, *kind.shape[1:])[: kind.shape.rank]
     return keras.Input(

@@ -51,7 +51,7 @@ def _declared(layer: keras.Layer) -> bool | None:
 
 
 def graph_is_pure(operation: Any, args: Any, kwargs: Any) -> bool:
-    """Whether a call traces to the same graph in training and out of it, and to a harmless one."""
+    """Whether a call gives the same graph in training and in inference, with no side effects."""
     is_layer = isinstance(operation, keras.Layer)
     modes = [{"training": False}, {"training": True}] if is_layer else [{}]
     own = {id(variable.value) for variable in getattr(operation, "variables", ())}
