@@ -9,10 +9,8 @@ from kerasprefetch._ops import checks, padding, rows
 
 
 def same_count(parts: Sequence[rows.Rows], owner: str) -> tf.Operation:
-    """An op that fails unless all `parts` have the same number of rows."""
-    counts = tf.stack([rows.count_rows(x) for x in parts])
-    message = f"{owner}: the inputs differ in their numbers of rows:"
-    return checks.assertion(counts == counts[0], message, counts)
+    """An op that fails unless all inputs of `owner` have the same number of rows."""
+    return checks.same_count(parts, f"{owner}: the inputs")
 
 
 def spread(x: rows.Rows, like: tf.RaggedTensor, owner: str) -> tf.RaggedTensor:

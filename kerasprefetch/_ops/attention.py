@@ -122,7 +122,7 @@ def _dense_mask(
 
 
 def close_gaps(mask: tf.Tensor, keras_mask: tf.Tensor, axis: int) -> tf.Tensor:
-    """Moves the real positions along `axis` to the front, as `rows.unpad` does to the tokens."""
+    """Moves the real positions along `axis` to the start, as `rows.unpad` does to the tokens."""
     order = tf.argsort(tf.cast(~tf.cast(keras_mask, tf.bool), tf.int32), stable=True)
     sizes = tf.unstack(tf.shape(mask))
     sizes[0], sizes[axis] = tf.unstack(tf.shape(order))

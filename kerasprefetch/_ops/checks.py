@@ -38,6 +38,12 @@ def ids_in_range(ids: tf.Tensor, size: int, owner: str) -> tf.Tensor:
     return tf.cast(ids, tf.int32) if narrow else ids
 
 
+def same_count(parts: Sequence[rows.Rows], what: str) -> tf.Operation:
+    """An op that fails unless all `parts` have the same number of rows."""
+    counts = tf.stack([rows.count_rows(x) for x in parts])
+    return assertion(counts == counts[0], f"{what} differ in their numbers of rows:", counts)
+
+
 def same_splits(expected: tf.Tensor, actual: tf.Tensor, what: str) -> tf.Tensor:
     """The row splits `expected`, checked to equal `actual`. The error names the first bad row."""
     if expected is actual:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from kerasprefetch._ops.checks import assertion
-from kerasprefetch._ops.rows import unpad
+from kerasprefetch._ops.rows import outer_row, unpad
 
 
 class Tokens(NamedTuple):
@@ -23,7 +23,7 @@ def is_variable(*values: Any) -> bool:
 
 
 def align(labels: Any, predictions: Any, weights: Any = None, mask: Any = None) -> Tokens:
-    """Drops the rows and keeps the tokens, which the predictions define.
+    """Flattens the rows into their real tokens. The predictions say which tokens are real.
 
     Args:
         labels: Ragged or sparse with the predictions' row lengths, or dense and padded.
@@ -159,13 +159,11 @@ def _next_axis(name: str, value: Any, lengths: tf.Tensor, splits: list[tf.Tensor
         # Unlike `found` itself, the gathered rows cannot fail while tracing, with a worse message.
         found = tf.gather(tf.pad(found, [[0, 1]]), tf.range(tf.size(wanted)))
     wrong = tf.not_equal(found, wanted) if ragged else tf.less(found, wanted)
-    row = first = tf.argmax(wrong)
-    for outer in reversed(splits):
-        row = tf.reduce_sum(tf.cast(tf.cast(outer[1:], tf.int64) <= row, tf.int64))
+    first = tf.argmax(wrong)
     message = tf.strings.format(
         f"`{name}` and the predictions differ in length, first in row {{}} of the batch: "
         f"{{}} in `{name}`, {{}} predicted. Padded predictions need a Keras mask.",
-        [row, tf.gather(found, first), tf.gather(wanted, first)],
+        [outer_row(first, splits), tf.gather(found, first), tf.gather(wanted, first)],
     )
     with tf.control_dependencies([assertion(tf.logical_not(tf.reduce_any(wrong)), message)]):
         if ragged:

@@ -128,8 +128,15 @@ def ranges(starts: tf.Tensor, limits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tuple(tf.raw_ops.RaggedRange(starts=starts, limits=limits, deltas=one))
 
 
+def outer_row(index: tf.Tensor, nested_splits: Sequence[tf.Tensor]) -> tf.Tensor:
+    """The outermost row that holds the item at the int64 `index` under these partitions."""
+    for splits in reversed(nested_splits):
+        index = tf.reduce_sum(tf.cast(tf.cast(splits[1:], tf.int64) <= index, tf.int64))
+    return index
+
+
 def row_ids(splits: tf.Tensor) -> tf.Tensor:
-    """The row of each value, as int64. Five times as fast as `RaggedTensor.value_rowids`."""
+    """The row of each value, as int64. Faster than `RaggedTensor.value_rowids`."""
     counts = tf.cast(lengths(splits), tf.int64)
     # Count up from `row << 32`, and shift the count away again.
     starts = tf.range(tf.size(counts, tf.int64)) * 2**32

@@ -1,4 +1,4 @@
-"""Tag sets, the spans that BIO and BIOES tags spell, and labels as tag ids."""
+"""Tag sets, the spans that BIO and BIOES tags mark, and labels as tag ids."""
 
 import collections
 import numbers
@@ -28,7 +28,7 @@ class TagSet:
     Attributes:
         size: The number of tags.
         names: Their names, if given.
-        types: The types of span that the names spell. Empty for tags such as parts of speech.
+        types: The types of span that the names mark. Empty for tags such as parts of speech.
         type_ids: For each tag, its index in `types`, or -1 for a tag outside all spans.
         joins: Whether tag `j` continues the span of tag `i` just before it.
         allowed: Whether tag `j` may follow tag `i`.
@@ -121,9 +121,8 @@ class TagSet:
                 f"`{name}` holds strings, so `tags` must be the list of their names. "
                 f"Received: tags={self.size}"
             )
-        row = place = tf.argmax(tf.concat([~known, [True]], axis=0))
-        for splits in reversed(tokens.nested_row_splits):
-            row = tf.reduce_sum(tf.cast(tf.cast(splits[1:], tf.int64) <= row, tf.int64))
+        place = tf.argmax(tf.concat([~known, [True]], axis=0))
+        row = rows.outer_row(place, tokens.nested_row_splits)
         message = [f"{problem} in row", row, "of the batch:", values[place : place + 1]]
         ids = checks.require(known, message, tf.cast(ids, tf.int32))
         return rows.from_splits(ids, tokens.nested_row_splits[-1])

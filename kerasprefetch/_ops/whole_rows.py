@@ -1,17 +1,18 @@
 """Handing labels, predictions and weights to a function as whole rows, with no padding."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from kerasprefetch._ops import checks, groups, labels, padding, rows, segments
 
 Objective = Callable[[tf.Tensor, tf.Tensor, tf.Tensor | None], tf.Tensor]
+LabelKind = Literal["per_item", "sequence", "unknown"]
 
 
 def apply(
-    fn: Objective, y_true: Any, y_pred: Any, weights: Any, mask: Any, same_lengths: bool
+    fn: Objective, y_true: Any, y_pred: Any, weights: Any, mask: Any, kind: LabelKind
 ) -> tf.Tensor:
     """One number per innermost row of `y_pred`, which is zero for an empty row.
 
@@ -21,7 +22,8 @@ def apply(
         y_pred: Ragged, sparse, or dense with `mask`.
         weights: `None`, a scalar, one per row, or one per item.
         mask: Which places of a dense `y_pred` are real.
-        same_lengths: Whether to check that ragged labels have the lengths of the predictions.
+        kind: Rows of labels that are `"per_item"` must have the lengths of the predictions. A
+            `"sequence"` has a length of its own, so dense ones are not cut to those lengths.
     """
     y_true = labels.as_rows(y_true)
     y_pred = rows.make_ragged(rows.unpad(labels.as_rows(y_pred), mask), 1)
@@ -33,14 +35,14 @@ def apply(
         y_pred = y_pred.values
     if y_pred.values.shape[1:] == [1] and y_true.shape.rank < 3:
         y_pred = y_pred.with_values(y_pred.values[:, 0])
-    if same_lengths and isinstance(y_true, tf.RaggedTensor):
-        y_true = checks.same_rows(y_pred, y_true, "The predictions and `y_true`")
 
-    given = {"y_true": y_true} | ({} if weights is None else {"sample_weight": weights})
-    parts = [_as_ragged(name, part, y_pred) for name, part in given.items()]
+    given, parts = [y_true], [_as_ragged("y_true", y_true, y_pred, kind)]
+    if weights is not None:
+        given.append(weights)
+        parts.append(_as_ragged("sample_weight", weights, y_pred, "per_item"))
 
     def on_block(blocks: list[tf.Tensor], _: tf.Tensor) -> list[tf.Tensor]:
-        pairs = zip(blocks[1:], given.values(), strict=True)
+        pairs = zip(blocks[1:], given, strict=True)
         block, *factors = (b[:, 0] if part.shape.rank == 1 else b for b, part in pairs)
         return [fn(block, blocks[0], factors[0] if factors else None)[:, None]]
 
@@ -62,13 +64,21 @@ def _inner_rows(part: Any, like: tf.RaggedTensor) -> Any:
         return tf.nest.map_structure(tf.identity, part.values, expand_composites=True)
 
 
-def _as_ragged(name: str, part: rows.Rows, like: tf.RaggedTensor) -> tf.RaggedTensor:
-    counts = [rows.count_rows(part), rows.count_rows(like)]
-    message = [f"`{name}` and the predictions differ in their numbers of rows:", *counts]
-    values = checks.require(counts[0] == counts[1], message, rows.flat_values(part))
+def _as_ragged(
+    name: str, part: rows.Rows, like: tf.RaggedTensor, kind: LabelKind
+) -> tf.RaggedTensor:
+    """`part` with one ragged axis and no padding, checked against the rows of `like`."""
+    what = f"The predictions and `{name}`"
+    with tf.control_dependencies([checks.same_count([like, part], what)]):
+        values = tf.identity(rows.flat_values(part))
     if isinstance(part, tf.RaggedTensor):
-        return part.with_values(labels.as_dense(name, part.with_flat_values(values).values))
-    if part.shape.rank == 1:
+        result = part.with_values(labels.as_dense(name, part.with_flat_values(values).values))
+    elif part.shape.rank == 1:
         return tf.RaggedTensor.from_tensor(values[:, None])
-    lengths = tf.cast(like.row_lengths(), tf.int64)
-    return padding.truncate(tf.RaggedTensor.from_tensor(values), 1, lengths, "head")
+    else:
+        result = tf.RaggedTensor.from_tensor(values)
+        if kind != "sequence":
+            result = padding.truncate(result, 1, tf.cast(like.row_lengths(), tf.int64), "head")
+        if part.shape[1:] == [1]:  # A column holds one label per row.
+            return result
+    return checks.same_rows(like, result, what) if kind == "per_item" else result

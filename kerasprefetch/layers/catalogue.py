@@ -56,12 +56,9 @@ class CatalogueLayer(base.RaggedLayer):
     ) -> tf.RaggedTensor:
         """`ids` as ragged rows, checked to lie in the table and to be as many as in `batch`."""
         ids = rows.make_ragged(ids[:, None] if ids.shape.rank == 1 else rows.unpad(ids, mask), 1)
-        counts = tf.stack([rows.count_rows(batch), rows.count_rows(ids)])
-        message = [
-            f"{self.title}: the queries and `{name}` have different numbers of rows:",
-            counts,
-        ]
-        splits = checks.require(counts[0] == counts[1], message, tf.cast(ids.row_splits, tf.int64))
+        what = f"{self.title}: the queries and `{name}`"
+        with tf.control_dependencies([checks.same_count([batch, ids], what)]):
+            splits = tf.identity(tf.cast(ids.row_splits, tf.int64))
         return rows.from_splits(self.table.check(ids.values, self.title), splits)
 
     def get_config(self) -> dict[str, Any]:

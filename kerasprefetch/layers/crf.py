@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kerasprefetch._compat import hints, training
@@ -112,7 +113,7 @@ class CRF(base.RaggedLayer):
     ) -> rows.Rows:
         """The log probability of each row of tag ids or names, given the layer's input.
 
-        As in the loss, tags that the scheme forbids are read as the spans that they spell.
+        As in the loss, tags that the scheme forbids are read as conlleval reads them.
         """
         scores, found = self._infer(scores, mask)
         tokens = labels.align(tags, scores)
@@ -121,6 +122,12 @@ class CRF(base.RaggedLayer):
         return rows.with_reduced(scores, tf.cast(sums, self.variable_dtype))
 
     def _infer(self, scores: rows.AnyTensor, mask: Any) -> tuple[tf.RaggedTensor, chain.Chain]:
+        if isinstance(scores, keras.KerasTensor):
+            raise TypeError(
+                f"{self.title}: `decode` and `log_likelihood` take real tensors. In a model, call "
+                "the layer: the argmax of its output is the best path. Received: a KerasTensor"
+            )
+        scores = tf.convert_to_tensor(scores) if isinstance(scores, np.ndarray) else scores
         self._check_scores(scores)
         size = self._tag_set.size
         scores = rows.sequences(scores, training.get_mask(scores) if mask is None else mask)

@@ -1,4 +1,4 @@
-"""Training against a large catalogue at the cost of a small one."""
+"""A softmax loss whose cost does not depend on the size of the catalogue."""
 
 from typing import Any
 
@@ -66,9 +66,9 @@ class SampledSoftmax(CatalogueLayer):
         version = base.format_version("version", kwargs.pop("version", 1), newest=1)
         super().__init__(table, **kwargs)
         self.num_samples = _validation.integer("num_samples", num_samples)
-        self.cosine = _validation.one_of("cosine", cosine, [False, True])
+        self.cosine = base.flag_argument("cosine", cosine)
         self.temperature = _validation.positive_number("temperature", temperature)
-        self.popularity = _validation.one_of("popularity", popularity, [False, True])
+        self.popularity = base.flag_argument("popularity", popularity)
         if not 0 <= dropout < 1:
             raise _validation.bad_argument("dropout", "at least 0 and below 1", dropout)
         self.dropout, self.version, self._is_shared = dropout, version, False

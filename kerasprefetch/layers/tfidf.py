@@ -54,7 +54,7 @@ class TfIdf(base.RaggedLayer):
         )
 
     def adapt(self, data: Any) -> None:
-        """Counts the rows that hold each id, in the place of any earlier counts.
+        """Counts the rows that hold each id, replacing any earlier counts.
 
         Args:
             data: Rows of ids, as a tensor of any kind or as lists, or a finite dataset of rows or

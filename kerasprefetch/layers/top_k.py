@@ -45,7 +45,7 @@ class TopK(CatalogueLayer):
         self.k = _validation.integer("k", k)
         if self.k > self.num_items:
             raise _validation.bad_argument("k", f"at most the {self.num_items} rows of `table`", k)
-        self.return_scores = _validation.one_of("return_scores", return_scores, [False, True])
+        self.return_scores = base.flag_argument("return_scores", return_scores)
 
     def compute_output_spec(self, queries: Any, exclude: Any = None, **_: Any) -> Any:
         self._check_inputs(queries, exclude)

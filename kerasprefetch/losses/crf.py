@@ -15,7 +15,7 @@ class CRFLoss(keras.Loss):
     """The negative log-likelihood of each row's tags under a `kp.layers.CRF`, per token.
 
     The predictions must be the layer's output itself, as in `fit` or after `model(x)`. Like a
-    Keras mask, the layer's state travels with that tensor and is lost in any further operation.
+    Keras mask, the layer's state is attached to that tensor and is lost in any further operation.
 
     Labels are tag ids or names: ragged, sparse, or dense and padded. Tags that BIO or BIOES forbids
     are read as the spans that conlleval sees in them, so `O I-PER` trains as `O B-PER`.

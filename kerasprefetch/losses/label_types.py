@@ -1,7 +1,7 @@
 """Giving a user's loss integer labels as integers, unless it was written for floats.
 
 Keras casts all labels to float32, which merges ids above 2**24. A loss that relies on that cast
-either fails on integers, or truncates a number because of them, and both can be seen.
+either fails on integers, or truncates a number because of them, and both can be detected.
 """
 
 from typing import Any

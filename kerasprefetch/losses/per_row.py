@@ -46,12 +46,14 @@ class PerRow(Wrapper):
             weights = None if weights is None else labels.as_rows(weights)
             y_true, y_pred = map(tf.convert_to_tensor, (y_true, y_pred))
             return self._of_equal_rows(y_true, y_pred, weights)
-        same_lengths = stock.name_of(self.loss) not in (None, "ctc")
-        values = whole_rows.apply(self._of_equal_rows, y_true, y_pred, weights, mask, same_lengths)
+        kind = stock.label_kind(self.loss)
+        values = whole_rows.apply(self._of_equal_rows, y_true, y_pred, weights, mask, kind)
         return tf.cast(values, self.dtype)
 
     def _of_equal_rows(self, y_true: tf.Tensor, y_pred: tf.Tensor, weights: Any) -> tf.Tensor:
         if stock.name_of(self.loss) == "ctc":
+            classes = tf.shape(y_pred, tf.int64)[-1]
+            y_true = stock.require_classes(tf.cast(y_true, tf.int64), classes, y_true)
             y_true = tf.pad(y_true, [[0, 0], [0, 1]])  # A blank, since the op needs a column.
         if not reductions.reduces_itself(self.loss):
             values, mask = reductions.unreduced(self.loss, y_true, y_pred)

@@ -1,4 +1,4 @@
-"""Losses as a sum and a count, which add up over batches and replicas as a mean does not."""
+"""Losses as a sum and a count. Unlike a mean, these add up over batches and replicas."""
 
 from typing import Any, NamedTuple
 

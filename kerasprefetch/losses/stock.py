@@ -1,4 +1,4 @@
-"""What is known of Keras's own losses and metrics: which apply per token, and which per row."""
+"""What is known of the losses and metrics of Keras and keras-rs: which apply per row."""
 
 import functools
 from collections.abc import Callable
@@ -8,8 +8,9 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
-from kerasprefetch._ops import checks
+from kerasprefetch._ops import checks, whole_rows
 
+RANKING = "ranking"
 # These, and all with "categorical" in their name, treat the last axis as one vector.
 _OF_VECTORS = ("kldivergence", "cosinesimilarity", "pearsoncorrelation", "concordancecorrelation")
 
@@ -21,7 +22,12 @@ def _names() -> dict[Any, str]:
 
 
 def name_of(objective: Any) -> str | None:
-    """The name of Keras's own loss or metric, such as "meansquarederror". `None` for a user's."""
+    """The name of Keras's own loss or metric, such as "meansquarederror". `None` for a user's.
+
+    Those of keras-rs are all named `RANKING`.
+    """
+    if type(objective).__module__.startswith("keras_rs."):
+        return RANKING
     core = _compat.wrapped_function(objective) if _wraps_function(objective) else type(objective)
     return next((name for each, name in _names().items() if each is core), None)
 
@@ -34,6 +40,8 @@ def _wraps_function(objective: Any) -> bool:
 def needs_whole_rows(objective: Any, labels: Any, predictions: Any) -> bool:
     """Whether a stock `objective` compares the tokens of a row with each other."""
     name = name_of(objective) or ""
+    if name == RANKING:
+        return _one_number_per_token(predictions, or_width_one=True)
     if name in ("ctc", "dice", "tversky"):
         return name == "ctc" or _options(objective).get("axis") is not None
     if "categorical" not in name and name not in _OF_VECTORS:
@@ -55,6 +63,12 @@ def _one_number_per_token(predictions: Any, or_width_one: bool) -> bool:
     else:
         return False
     return token_shape.rank == 0 or (or_width_one and token_shape == [1])
+
+
+def label_kind(objective: Any) -> whole_rows.LabelKind:
+    """How the labels of `objective` relate to the items of a row."""
+    name = name_of(objective)
+    return "unknown" if name is None else "sequence" if name == "ctc" else "per_item"
 
 
 def refuse_per_token(objective: Any, labels: Any, predictions: Any) -> None:

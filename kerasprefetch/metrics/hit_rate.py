@@ -6,7 +6,8 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation
-from kerasprefetch._compat import training as _compat
+from kerasprefetch._compat import hints
+from kerasprefetch._ops import checks
 
 
 @keras.saving.register_keras_serializable(package="kerasprefetch")
@@ -14,6 +15,7 @@ class HitRate(keras.metrics.Mean):
     """The fraction of rows whose one true id is among the predicted ids: HR@k, or recall@k.
 
     `y_true` is `[batch]` ids. `y_pred` is `[batch, k]` ids, best first, as `kp.layers.TopK` gives.
+    A true id of -1, as for an item outside the catalogue, counts as a miss.
 
     Args:
         discounted: Whether a hit at rank `r`, counted from 1, is worth `1 / log2(r + 1)`. That is
@@ -31,7 +33,7 @@ class HitRate(keras.metrics.Mean):
     ) -> None:
         super().__init__(name or ("ndcg" if discounted else "hit_rate"), dtype)
         self.discounted = _validation.one_of("discounted", discounted, [False, True])
-        _compat.copy_direction(keras.metrics.Accuracy(), self)
+        hints.set_higher_is_better(self)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         y_true, y_pred = self._ids(y_true, "y_true"), self._ids(y_pred, "y_pred")
@@ -40,7 +42,10 @@ class HitRate(keras.metrics.Mean):
                 f"HitRate `{self.name}` takes one true id and one list of ids per row. "
                 f"Received: y_true of shape {y_true.shape}, y_pred of shape {y_pred.shape}"
             )
-        gains = tf.cast(y_pred == tf.reshape(y_true, [-1, 1]), self.dtype)
+        y_true, what = tf.reshape(y_true, [-1, 1]), f"HitRate `{self.name}`: `y_true` and `y_pred`"
+        with tf.control_dependencies([checks.same_count([y_true, y_pred], what)]):
+            # `TopK` fills a short list with -1.
+            gains = tf.cast((y_pred == y_true) & (y_pred != -1), self.dtype)
         if self.discounted:
             ranks = tf.cast(tf.range(tf.shape(y_pred)[1]) + 1, self.dtype)
             gains /= keras.ops.log2(ranks + 1)

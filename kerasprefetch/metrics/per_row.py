@@ -1,10 +1,12 @@
 """Metrics over a whole list or sequence."""
 
+import re
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from kerasprefetch._compat import hints
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._ops import labels, whole_rows
 from kerasprefetch.losses import stock
@@ -20,7 +22,8 @@ class PerRow(Wrapper):
 
     Args:
         metric: A `keras.Metric`, or a metric function or its name.
-        name: The name in logs. By default that of `metric`.
+        name: The name in logs. By default that of `metric`. A ranking metric that was given none
+            is named after its class, as in `ndcg` or `mean_reciprocal_rank`.
 
     Example:
         >>> best_is_clicked = kp.metrics.PerRow(keras.metrics.CategoricalAccuracy())
@@ -28,6 +31,16 @@ class PerRow(Wrapper):
         >>> float(best_is_clicked(clicked, tf.ragged.constant([[-1.0, -2.0], [3.0, 2.0, 1.0]])))
         0.5
     """
+
+    def __init__(self, metric: Any, name: str | None = None) -> None:
+        metric = keras.metrics.get(metric) if isinstance(metric, dict) else metric
+        is_ranking = stock.name_of(metric) == stock.RANKING
+        # keras-rs names every metric "mean", and does not say that higher is better.
+        if is_ranking and name is None and metric.name == "mean":
+            name = re.sub("(?<=[a-z])(?=[A-Z])", "_", type(metric).__name__).lower()
+        super().__init__(metric, name)
+        if is_ranking:
+            hints.set_higher_is_better(self)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         mask = _compat.get_mask(y_pred)
@@ -39,5 +52,4 @@ class PerRow(Wrapper):
             self.metric.update_state(y_true, y_pred, sample_weight=weights)
             return tf.zeros(tf.shape(y_pred)[:1])
 
-        same_lengths = stock.name_of(self.metric) is not None
-        whole_rows.apply(update, y_true, y_pred, sample_weight, mask, same_lengths)
+        whole_rows.apply(update, y_true, y_pred, sample_weight, mask, stock.label_kind(self.metric))

@@ -46,7 +46,7 @@ class PerToken(Wrapper):
         if not variable and (y_pred.shape.rank < 3 if mask is None else mask.shape.rank < 2):
             return y_true, y_pred, weights
         stock.refuse_per_token(self.metric, labels.as_rows(y_true), y_pred)
-        if variable or stock.name_of(self.metric) is None:
+        if variable or stock.name_of(self.metric) in (None, stock.RANKING):
             return labels.align(y_true, y_pred, weights, mask)[:3]
         y_true, y_pred, weights, real = labels.hide(y_true, y_pred, weights, mask)
         return y_true, y_pred, tf.cast(real, self.dtype) if weights is None else weights

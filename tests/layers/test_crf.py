@@ -172,3 +172,11 @@ def test_scores_of_the_wrong_width_are_refused():
         CRF(BIO)(keras.Input((None, 4), ragged=True))
     with pytest.raises(tf.errors.InvalidArgumentError, match="2 scores per token"):
         CRF(2)(tf.ragged.constant([[[1.0], [1.0, 2.0, 3.0]]]))
+
+
+def test_its_methods_take_arrays_and_explain_symbolic_input():
+    crf, scores = kp.layers.CRF(2), np.array([[[0.0, 1.0], [1.0, 0.0]]], "float32")
+    assert np.array(crf.decode(scores)).tolist() == [[1, 0]]
+    np.testing.assert_allclose(crf.log_likelihood(scores, [[1, 0]]), -2 * np.log1p(1 / np.e), 1e-6)
+    with pytest.raises(TypeError, match="argmax of its output"):
+        crf.decode(keras.Input((None, 2), ragged=True))

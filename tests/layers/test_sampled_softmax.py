@@ -141,7 +141,7 @@ def test_it_trains_a_plain_keras_model_that_saves_and_clones_with_one_table(tmp_
     [
         ((QUERIES[:1], np.array([9])), r"out of range \[0, 9\)"),
         ((QUERIES[:1], np.array([1]), ragged([[-1]])), r"out of range \[0, 9\)"),
-        ((QUERIES[:2], np.array([1])), "different numbers of rows"),
+        ((QUERIES[:2], np.array([1])), "numbers of rows"),
         ((QUERIES[None, :2], ragged([[1]])), "targets and queries differ in row"),
         ((QUERIES[:1, :2], np.array([1])), "as wide as the table"),
         ((QUERIES[:1], np.array([1.0])), "integer ids as `targets`"),

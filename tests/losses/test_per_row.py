@@ -127,3 +127,48 @@ def test_what_would_be_meaningless_is_refused():
         kp.losses.PerRow("categorical_crossentropy")(
             ragged([[1], [1]]), ragged([[1.0], [0.5, 0.5]])
         )
+
+
+@pytest.mark.parametrize("form", [ragged, lambda rows: tf.constant([[1.0, 0.0]] * 2)])
+def test_labels_and_weights_that_miss_an_item_name_their_row(form):
+    scores, short = ragged([[0.5, 0.1], [0.1, 0.2, 0.3]]), form([[1.0, 0.0], [1.0]])
+    for objective in (
+        kp.losses.PerRow(keras_rs.losses.PairwiseHingeLoss()),
+        kp.losses.PerRow("categorical_crossentropy"),
+        kp.metrics.PerRow(keras_rs.metrics.NDCG()),
+    ):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"`y_true` differ in row\] \[1"):
+            objective(short, scores)
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"weight` differ in row\] \[1"):
+            objective(tf.ones_like(scores), scores, short)
+
+
+def test_ctc_reads_all_of_a_dense_target_and_refuses_an_unknown_class():
+    loss, scores = kp.losses.PerRow(keras.losses.CTC()), ragged([[[0.0, 1, 2]] * 2], ragged_rank=1)
+    too_long = keras.losses.CTC()(np.array([[1, 2, 1]]), scores.to_tensor())
+    assert float(loss(tf.constant([[1, 2, 1]]), scores)) == pytest.approx(float(too_long))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="outside the range of the classes"):
+        loss(ragged([[3]]), scores)
+
+
+def test_a_model_applies_keras_rs_per_row_by_itself():
+    model, table = scorer(1)
+    gains, loss = [[0, 2, 1], [1, 0], [0, 0, 3]], keras_rs.losses.PairwiseLogisticLoss()
+    scores = [table[row, 0].tolist() for row in IDS]
+    model.compile("sgd", loss, metrics=[keras_rs.metrics.NDCG()])
+    expected = np.mean(alone(loss, gains, scores))
+    ndcg = kp.metrics.PerRow(keras_rs.metrics.NDCG())(ragged(gains), ragged(scores))
+    assert model.evaluate(IDS, gains, verbose=0) == pytest.approx([expected, float(ndcg)])
+
+
+def test_unnamed_ranking_metrics_are_logged_under_their_classes():
+    model, _ = scorer(1)
+    rs = keras_rs.metrics
+    given = [rs.NDCG(), rs.MeanReciprocalRank(), rs.RecallAtK(k=1), rs.NDCG(k=1, name="first")]
+    model.compile("sgd", "mse", metrics=[kp.metrics.PerRow(metric) for metric in given])
+    logs = model.evaluate(IDS, IDS, verbose=0, return_dict=True)
+    assert set(logs) == {"loss", "ndcg", "mean_reciprocal_rank", "recall_at_k", "first"}
+    stop = keras.callbacks.EarlyStopping("ndcg")
+    stop.set_model(model)
+    stop.on_epoch_end(0, logs)
+    assert stop.monitor_op(1.0, 0.0)

@@ -24,3 +24,12 @@ def test_hits_are_weighted_and_discounted_and_large_ids_stay_apart():
 def test_scores_and_several_true_ids_are_refused(truth, ids):
     with pytest.raises(ValueError, match="HitRate `hit_rate` takes"):
         kp.metrics.HitRate()(truth, ids)
+
+
+def test_an_unknown_item_does_not_match_the_filler_of_a_short_list():
+    assert float(kp.metrics.HitRate()([-1, 3], [[3, -1], [3, -1]])) == 0.5
+
+
+def test_one_true_id_is_not_repeated_for_several_rows():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="numbers of rows"):
+        kp.metrics.HitRate()([3], [[3, 1], [3, 2]])

@@ -1,4 +1,4 @@
-"""Running a layer of which nothing is known: once for each row length, or once with a mask."""
+"""Running an unknown layer: once for each row length, or once with a mask."""
 
 import inspect
 import warnings

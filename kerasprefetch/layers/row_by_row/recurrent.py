@@ -44,7 +44,7 @@ def _can_fuse(layer: keras.Layer, training: Any) -> bool:
         and layer.activation is keras.activations.tanh
         and layer.recurrent_activation is keras.activations.sigmoid
         and not (training and layer.recurrent_dropout)
-        and not devices.on_gpu()  # There Keras has cuDNN.
+        and not devices.on_gpu()  # On a GPU, Keras has cuDNN.
     )
 
 
