@@ -1,7 +1,8 @@
 """Ready-made models, composed from public names alone."""
 
+from kerasprefetch.models.entities import entity_extractor
 from kerasprefetch.models.next_item_recommendation import next_item
-from kerasprefetch.models.tagging import entity_extractor, tagger
+from kerasprefetch.models.tagging import tagger
 from kerasprefetch.models.text_classification import text_classifier
 
 __all__ = ["entity_extractor", "next_item", "tagger", "text_classifier"]

@@ -58,7 +58,7 @@ class _Anneal(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
-        # If the data does not tell its size, the first epoch finds it out at a constant rate.
+        # If the number of steps is unknown, the first epoch counts them and keeps a constant rate.
         self._steps = self.params["steps"] or self._longest_epoch or math.inf
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:

@@ -16,7 +16,7 @@ class HistoryEncoder(layers.RaggedLayer):
     """One block of causal attention over `[batch, (items), width]`.
 
     It starts as a mean of the items so far, in which the n-th most recent has the weight 1/n. That
-    is a fair recommender already, so a small catalogue needs few steps. Positions enter only as
+    is already a useful recommender, so a small catalogue needs few steps. Positions enter only as
     distances, which mean the same in a short history as in a long one.
     """
 

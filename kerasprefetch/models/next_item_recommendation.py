@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from kerasprefetch import _validation, layers, metrics, optimizers
+from kerasprefetch.layers import base
 from kerasprefetch.model import Model
 from kerasprefetch.models.history_encoder import HistoryEncoder
 
@@ -77,16 +78,14 @@ class Recommender(layers.RaggedLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if version != _VERSION:
-            expected = f"{_VERSION}; a later one needs a newer kerasprefetch"
-            raise _validation.bad_argument("version", expected, version)
+        self.version = base.format_version("version", version, _VERSION)
         self.num_items = _validation.integer("num_items", num_items)
         self.top_k = _validation.integer("top_k", top_k)
         if self.top_k > self.num_items:
             raise _validation.bad_argument("top_k", f"at most num_items={num_items}", top_k)
         self.width = _validation.integer("width", width)
         self.max_length = _validation.integer("max_length", max_length)
-        self.num_samples, self.dropout, self.version = num_samples, dropout, version
+        self.num_samples, self.dropout = num_samples, dropout
 
         self.items = layers.RaggedEmbedding(num_items, width, name="items", dtype="float32")
         self.softmax = layers.SampledSoftmax(
@@ -194,7 +193,7 @@ class NextItem(Model):
 
 
 class AsRagged(layers.RaggedLayer):
-    """Makes rows of any kind ragged. Unlike `ToRagged`, it does not suspect padding."""
+    """Makes rows of any kind ragged. Unlike `ToRagged`, it does not warn about dense input."""
 
     def call(self, rows: tf.RaggedTensor) -> tf.RaggedTensor:
         return rows
@@ -205,6 +204,6 @@ def _hit_rates(nest: Any) -> list[metrics.HitRate]:
 
 
 def _history(x: Any) -> tf.RaggedTensor:
-    """A batch that reaches a step as the user gave it, as ragged rows."""
+    """The histories of a batch as ragged rows, in whatever form the user gave them."""
     (history,) = keras.tree.flatten(x["history"] if isinstance(x, Mapping) else x)
     return AsRagged()(history)

@@ -1,4 +1,4 @@
-"""The layers that only the ready-made tagger uses."""
+"""The hashed features that the ready-made tagger reads from each word."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasprefetch import layers
-from kerasprefetch._ops import chain, hashing, offsets, padding, rows, text
+from kerasprefetch._ops import hashing, padding, text
 from kerasprefetch.layers import base
 
 VERSION = 1
-
-register = keras.saving.register_keras_serializable(package="kerasprefetch.models")
 
 # "McCoy-42" has the shape "XxXx-dd".
 _SHAPE_RULES = (
@@ -23,9 +20,9 @@ _SHAPE_RULES = (
 )
 
 
-@register
+@keras.saving.register_keras_serializable(package="kerasprefetch.models")
 class WordFeatures(base.Preprocessing):
-    """Gives each word in lower case, and `[batch, (words), features]` ids for each of its groups.
+    """Gives the words in lower case, and `[batch, (words), features]` ids per feature group.
 
     Args:
         num_bins: The number of ids of each group: `word`, `affixes`, `shape` and `window`.
@@ -78,46 +75,3 @@ class WordFeatures(base.Preprocessing):
 
 def _cut(words: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.Tensor:
     return tf.strings.substr(words, start, size, unit="UTF8_CHAR")
-
-
-@register
-class AppendToTokens(layers.RaggedLayer):
-    """Appends the one vector of each row to the vector of each of its tokens."""
-
-    def call(self, tokens: tf.RaggedTensor, vectors: tf.Tensor) -> tf.RaggedTensor:
-        repeated = tf.gather(vectors, rows.row_ids(tokens.row_splits))
-        return tokens.with_values(tf.concat([tokens.values, repeated], axis=1))
-
-
-@register
-class Entities(layers.RaggedLayer):
-    """Turns a CRF's output, the texts and their tokens' offsets into each text's entities."""
-
-    stageable = False
-
-    def compute_output_spec(self, *_: Any, **__: Any) -> dict[str, keras.KerasTensor]:
-        dtypes = {"type": "string", "text": "string", "start": "int64", "end": "int64"}
-        dtypes["confidence"] = "float32"
-        return {name: base.symbolic((None, None), dtype) for name, dtype in dtypes.items()}
-
-    def call(
-        self,
-        scores: tf.RaggedTensor,
-        texts: tf.Tensor,
-        starts: tf.RaggedTensor,
-        ends: tf.RaggedTensor,
-    ) -> dict[str, tf.RaggedTensor]:
-        found = chain.of(scores)
-        if found is None:
-            raise ValueError("Entities need the output of a `kp.layers.CRF` itself.")
-        spans = found.tags.spans(found.path)
-        splits = tf.searchsorted(spans.firsts, starts.row_splits, out_type=tf.int64)
-        start = rows.from_splits(tf.gather(starts.values, spans.firsts), splits)
-        end = start.with_values(tf.gather(ends.values, spans.lasts))
-        return {
-            "type": start.with_values(tf.gather(found.tags.types, spans.type_ids)),
-            "text": offsets.cut(texts, start, end),
-            "start": start,
-            "end": end,
-            "confidence": start.with_values(tf.cast(found.span_probabilities(spans), tf.float32)),
-        }

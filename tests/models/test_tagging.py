@@ -69,7 +69,14 @@ def test_the_default_tokenizer_keeps_the_usual_tokens_whole():
     words = keras.Input((None,), dtype="string", ragged=True)
     scores = kp.layers.RaggedEmbedding(1, 1)(kp.layers.RaggedHashing(1)(words))
     extractor = kp.models.entity_extractor(keras.Model(words, kp.layers.CRF(["S-X"])(scores)))
-    assert_close(extractor([text])["text"].to_list(), [tokens.split()])
+    others = {
+        "Beyoncé's Inc.'s": "Beyoncé 's Inc . 's",
+        "ADA'S CAN'T": "ADA 'S CA N'T",
+        "josé@münchen.de": "josé@münchen.de",
+        "awww.so O'Dell": "awww . so O ' Dell",
+    }
+    expected = [row.split() for row in (tokens, *others.values())]
+    assert_close(extractor([text, *others])["text"].to_list(), expected)
 
 
 def test_word_vectors_reach_unseen_words_and_are_saved(tmp_path):
