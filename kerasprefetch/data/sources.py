@@ -30,22 +30,23 @@ def as_list(path: Path | Sequence[Path]) -> list[str]:
 def find_files(entry: str, partitioned: bool = False) -> list[str]:
     """The files that a file, folder or pattern stands for, in the order of their names.
 
-    With `partitioned`, subfolders with names such as `day=3` are searched too.
+    With `partitioned`, subfolders with names such as `day=3` are searched too, to any depth.
     """
 
-    def search(paths: list[str]) -> Iterator[str]:
+    def search(paths: list[str], in_partition: bool = False) -> Iterator[str]:
         for path in sorted(paths):
             if not tf.io.gfile.isdir(path):
                 yield absolute(path)
-            elif partitioned and "=" in os.path.basename(path):
-                yield from search(_contents(path))
+            elif in_partition or (partitioned and "=" in os.path.basename(path)):
+                yield from search(_contents(path), in_partition=True)
 
     if tf.io.gfile.isdir(entry):
         found = list(search(_contents(entry)))
     else:
         found = list(search([entry] if tf.io.gfile.exists(entry) else _glob(entry)))
     if not found:
-        raise FileNotFoundError(f'`path` matches no file. Received: path="{entry}"')
+        hint = " To read subfolders, give a pattern with `*/*`." if tf.io.gfile.isdir(entry) else ""
+        raise FileNotFoundError(f'`path` matches no file.{hint} Received: path="{entry}"')
     return found
 
 

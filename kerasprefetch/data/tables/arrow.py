@@ -96,6 +96,11 @@ def string_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Which of `cells` match `pattern` as a whole, apart from surrounding spaces."""
+    return pc.match_substring_regex(cells, rf"^\s*({pattern})\s*$").to_numpy(zero_copy_only=False)
+
+
 def describe(array: pa.Array, row: int, name: str, locate: files.Locator) -> str:
     """The start of a message about one cell."""
     if array.type == TEXT:

@@ -1,4 +1,4 @@
-"""Columns of delimited files, whose type is learnt from all cells before any is converted."""
+"""Columns of delimited files, whose type is learned from all cells before any is converted."""
 
 import collections
 import dataclasses
@@ -11,11 +11,10 @@ import pyarrow.compute as pc
 
 from kerasprefetch.data.tables import arrow, files, gaps, splitting
 
-_NAN = r"(?i:nan)"
-_MARKS = r"(?i:na|n/a|#n/a|<na>|null|none|\\n)|[-?]"
 # A cell is of the first kind that matches it.
 _KINDS = {
-    "integer": r"-?(0|[1-9]\d{0,17})|\+(0|[1-9]\d{0,5})",
+    "integer": r"-?(0|[1-9]\d{0,15})|\+(0|[1-9]\d{0,5})",
+    "wide": r"-?[1-9]\d{16,17}",
     "dotted": r"-?[1-9]\d{0,2}\.\d{3}",
     "float": r"[-+]?(((0|[1-9]\d*)\.\d*|\.\d+)([eE][-+]?\d{1,3})?|(0|[1-9]\d*)[eE][-+]?\d{1,3}"
     r"|(?i:inf))",
@@ -25,15 +24,15 @@ _KINDS = {
     "code": r"\+?\d+([,| ]+\d+)*",
     "long": r"-[1-9]\d+",
     "blank": r"",
-    "missing": f"{_NAN}|{_MARKS}",
+    "missing": f"{gaps.NAN}|{gaps.MARKS}",
     "text": None,
 }
-_NUMBERS = ("integer", "dotted", "float")
+_NUMBERS = ("integer", "wide", "dotted", "float")
 # So many cells of text, if they outnumber the numbers, make it pointless to look at the others.
 _ENOUGH_TEXT = 32
 
-is_number = re.compile("|".join(f"{_KINDS[k]}" for k in (*_NUMBERS, "code", "long"))).fullmatch
-is_gap = re.compile(f"{_KINDS['missing']}").fullmatch
+is_number = re.compile("|".join(str(_KINDS[k]) for k in (*_NUMBERS, "code", "long"))).fullmatch
+is_gap = re.compile(str(_KINDS["missing"])).fullmatch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Notation:
             mark = r"[ \x{a0}\x{202f}]" if self.thousands == " " else re.escape(self.thousands)
             grouped = rf"[-+]?\d{{1,3}}({mark}\d{{3}})+({re.escape(self.decimal)}\d+)?"
             joined = pc.replace_substring_regex(cells, mark, "")
-            cells = pc.if_else(_matches(cells, grouped), joined, cells)
+            cells = pc.if_else(arrow.matches(cells, grouped), joined, cells)
         if self.decimal != ",":
             return cells
         # Beside decimal commas a point may group thousands, so it must not pass for a number.
@@ -100,12 +99,13 @@ class TextColumn:
                 rest, rows = rest.filter(~matches), rows[~matches]
 
         note("blank", pc.binary_length(rest).to_numpy() == 0)
-        if len(rest) and (kind := _plain_numbers(rest, counts["float"] > 0)):
+        if len(rest) and (kind := _plain_numbers(rest, counts)):
             counts[kind] += len(rest)
             return
         for kind, pattern in _KINDS.items():
             if len(rest):
-                note(kind, np.ones(len(rest), bool) if pattern is None else _matches(rest, pattern))
+                everything = np.ones(len(rest), bool)
+                note(kind, everything if pattern is None else arrow.matches(rest, pattern))
 
     @property
     def _numbers(self) -> int:
@@ -153,6 +153,9 @@ class TextColumn:
             return arrow.TEXT
         if self.default.value(kind) is None and (counts["blank"] or counts["missing"]):
             self.gap = f"{self._examples['blank' if counts['blank'] else 'missing']} among numbers"
+        if kind == pa.float64() and (counts["wide"] or counts["long"]):
+            advice = f'Confirm that with types={{"{name}": tf.float64}}, or give tf.int64.'
+            warn("wide" if counts["wide"] else "long", f"which is rounded to a float. {advice}")
         suspect = self.notation.semicolons or counts["integer"]
         if counts["dotted"] and not counts["float"] and suspect and self.notation.decimal == ".":
             advice = f'Confirm that with types={{"{name}": tf.float64}}, or give thousands=".".'
@@ -180,9 +183,8 @@ class TextColumn:
             try:
                 values = _blank_to_null(numbers, numbers).cast(kind)
             except pa.ArrowException:
-                marks = f"|{_MARKS}" if floating else f"|{_MARKS}|{_NAN}"
-                numbers = pc.ascii_ltrim(pc.ascii_trim_whitespace(numbers), "+")
-                numbers = pc.if_else(_matches(cells, marks), None, numbers)
+                marks = f"|{gaps.MARKS}" if floating else f"|{gaps.MARKS}|{gaps.NAN}"
+                numbers = pc.if_else(arrow.matches(cells, marks), None, _tidy(numbers, floating))
                 values = arrow.cast(numbers, kind, self.name, locate, shown=cells)
             if floating and has_default:
                 values = pc.if_else(values.is_null(nan_is_null=True), None, values)
@@ -197,8 +199,13 @@ class TextColumn:
         return items, splits, lambda item: locate(arrow.row_of(splits, item))
 
 
-def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, rf"^\s*({pattern})\s*$").to_numpy(zero_copy_only=False)
+def _tidy(cells: pa.Array, floating: bool) -> pa.Array:
+    """Numbers and bools, spelled so that Arrow can cast them."""
+    cells = pc.ascii_ltrim(pc.ascii_trim_whitespace(cells), "+")
+    for word, digit in (("true", "1"), ("false", "0")):
+        cells = pc.replace_substring_regex(cells, f"^(?i:{word})$", digit)
+    # pandas writes a column of integers as floats if it has a gap.
+    return cells if floating else pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
 
 
 def _blank_to_null(tested: pa.Array, cells: pa.Array) -> pa.Array:
@@ -211,16 +218,24 @@ def _blank_to_null(tested: pa.Array, cells: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
 
 
-def _plain_numbers(cells: pa.Array, has_fractions: bool) -> str | None:
-    """The kind of non-empty cells that are all like `-12` or `0.5`, found without a pattern."""
+def _plain_numbers(cells: pa.Array, seen: collections.Counter[str]) -> str | None:
+    """The kind of non-empty cells that are all like `-12` or `0.5`, found without a pattern.
+
+    Cells with the first fraction or the first wide integer of a column are left to the patterns.
+    """
     offsets, data = arrow.string_buffers(cells)
     if data.min() < ord("-") or data.max() > ord("9"):
         return None
     points = np.count_nonzero(data == ord("."))
     starts = offsets[:-1] + (data[offsets[:-1]] == ord("-"))
     digits = offsets[1:] - starts
-    if (points and not has_fractions) or (digits.max() > 18 and points < len(cells)):
+    if points and not seen["float"]:
         return None
+    limit = 18 if seen["wide"] else 16
+    if digits.max() > limit and points < len(cells):
+        has_point = np.logical_or.reduceat(data == ord("."), offsets[:-1])
+        if digits[~has_point].max() > limit:
+            return None
     longer = starts[digits > 1]
     if (data[longer[data[longer] == ord("0")] + 1] != ord(".")).any():
         return None  # A leading zero marks a code, such as 007.

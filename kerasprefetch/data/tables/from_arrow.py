@@ -60,6 +60,9 @@ def _as_table(table: Any) -> pa.Table:
         table = table.with_format("arrow")[:]
     try:
         converted = table if isinstance(table, pa.Table) else pa.table(table)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        cause = ". ".join(map(str, error.args))
+        raise ValueError(f"`table` cannot be converted to a `pyarrow.Table`. {cause}") from error
     except (TypeError, ValueError, AttributeError) as error:
         raise _validation.bad_argument("table", "a `pyarrow.Table`", table) from error
     if not converted.num_columns:

@@ -13,6 +13,10 @@ import tensorflow as tf
 from kerasprefetch import _validation
 from kerasprefetch.data.tables import arrow, names
 
+# How a delimited file spells a missing number.
+NAN = r"(?i:nan)"
+MARKS = r"(?i:na|n/a|#n/a|<na>|null|none|\\n)|[-?]"
+
 _KINDS = {"b": bool, "i": int, "u": int, "f": float, "U": str, "S": str, "O": str}
 
 

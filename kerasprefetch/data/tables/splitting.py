@@ -9,13 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kerasprefetch.data.tables import arrow, files, text
+from kerasprefetch.data.tables import arrow, files, gaps, text
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_NULL = r"None|nan|<NA>"
 _NUMPY_SCALAR = r"np\.\w+\(([^()]*)\)"
-_NUMBERS = r"[-+\d.eE,\s]*"
-_QUOTED = rf"\s*((np\.str_\()?({_STRING})\)?[\s,]*)+"
-_LIST = rf"^\s*(\[([^\[\]]*|{_QUOTED})\]|\(({_NUMBERS}|{_QUOTED})\))?\s*$"
+_NUMBERS = rf"([-+\d.eE,\s]|inf|True|False|{_NULL})*"
+_STRINGS = rf"\s*(((np\.str_\()?({_STRING})\)?|{_NULL})[\s,]*)*"
+# A list, tuple or set as Python or NumPy prints it.
+_LITERAL = rf"[\[({{]({_NUMBERS}|{_STRINGS})[\])}}]"
+_LIST = rf"{_LITERAL}|\[[^\[\]]*\]"
+_NO_LIST = rf"|set\(\)|{gaps.NAN}|{gaps.MARKS}"
+_ABBREVIATED = rf"\[({_NUMBERS}|{_STRINGS})\s\.\.\.[\s,]({_NUMBERS}|{_STRINGS})\]"
 
 
 @dataclasses.dataclass
@@ -24,7 +29,7 @@ class Splitter:
 
     Attributes:
         separator: What stands between the items.
-        bracketed: Whether the lists are in brackets. The first cells that are not blank decide.
+        bracketed: Whether the lists are in brackets. The first cells that are not gaps decide.
         quoted: Whether items have been seen in quotes, which makes them text.
     """
 
@@ -36,32 +41,43 @@ class Splitter:
         self, cells: pa.Array, name: str, locate: files.Locator
     ) -> tuple[pa.Array, np.ndarray]:
         """The items of all cells, and where those of each cell start."""
-        if self.bracketed is False or not _matching(cells, r"\S").any():
-            return _items(pc.split_pattern(cells, self.separator))
-        is_list = _matching(cells, _LIST)
+
+        def refuse(rows: np.ndarray, reason: str) -> None:
+            if rows.any():
+                cell = arrow.describe(cells, int(rows.argmax()), name, locate)
+                raise ValueError(f"{cell}, {reason}.")
+
         if self.bracketed is None:
-            nested = _matching(cells, r"^\s*\[\s*\[.*\]\s*\]\s*$")
-            self.bracketed = bool((is_list | nested).all())
-            return self.split(cells, name, locate)
-        if not is_list.all():
-            cell = arrow.describe(cells, int(is_list.argmin()), name, locate)
-            raise ValueError(f"{cell}, but `split` expects a flat list in brackets here.")
-        inner = pc.replace_substring_regex(cells, r"^\s*[\[(]|[\])]\s*$", "")
-        quoted = _matching(inner, f"^({_QUOTED})$")
-        if quoted.any() and (quoted | ~_matching(inner, r"\S")).all():
+            self.bracketed = _are_bracketed(cells.filter(~arrow.matches(cells, _NO_LIST)))
+        if not self.bracketed:
+            return _items(pc.split_pattern(cells, self.separator))
+        lists = pc.if_else(arrow.matches(cells, _NO_LIST), "[]", cells)
+        refuse(~arrow.matches(lists, _LIST), "but `split` expects a flat list in brackets here")
+        refuse(
+            arrow.matches(lists, _ABBREVIATED),
+            'in which NumPy replaced most items with "...". Save the arrays as lists',
+        )
+        inner = pc.replace_substring_regex(lists, r"^\s*[\[({]|[\])}]\s*$", "")
+        strings = arrow.matches(inner, _STRINGS)
+        quoted = strings & arrow.matches(inner, r"""(?s).*['"].*""")
+        if not strings.all():
+            refuse(quoted, "but its other lists have items that are not in quotes")
+        elif self.quoted or quoted.any():
             self.quoted = True
-            texts = inner.cast(pa.large_binary()).to_pylist()
-            lists = [re.findall(_STRING, t.decode("utf-8", "surrogateescape")) for t in texts]
-            items = text.strings([_unquote(item) for row in lists for item in row])
-            return items, np.cumsum([0, *map(len, lists)])
-        if quoted.any():
-            cell = arrow.describe(cells, int(quoted.argmax()), name, locate)
-            raise ValueError(f"{cell}, but its other lists have items that are not in quotes.")
+            return _quoted_items(inner)
         inner = pc.replace_substring_regex(inner, _NUMPY_SCALAR, r"\1")
         # Python writes commas between numbers and NumPy writes spaces, whatever the separator.
         spaced = pc.replace_substring_regex(inner, r"[,\s]+", self.separator)
-        inner = pc.if_else(_matching(inner, f"^{_NUMBERS}$"), spaced, inner)
+        inner = pc.if_else(arrow.matches(inner, _NUMBERS), spaced, inner)
         return _items(pc.split_pattern(inner, self.separator))
+
+
+def _are_bracketed(cells: pa.Array) -> bool | None:
+    """Whether `cells` are lists in brackets, even if some are damaged. `None` if there are none."""
+    if not len(cells):
+        return None
+    all_lists = arrow.matches(cells, rf"{_LIST}|\[\s*\[.*\]\s*\]").all()
+    return bool(all_lists or arrow.matches(cells, _LITERAL).mean() > 0.5)
 
 
 def _items(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -70,8 +86,13 @@ def _items(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return items.filter(kept), np.concatenate([[0], np.cumsum(kept)])[arrow.row_splits(lists)]
 
 
-def _matching(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+def _quoted_items(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Like `_items`, for strings in quotes. A null among them becomes an empty string."""
+    texts = cells.cast(pa.large_binary()).to_pylist()
+    find = re.compile(f"({_STRING})|{_NULL}").findall
+    lists = [find(each.decode("utf-8", "surrogateescape")) for each in texts]
+    items = text.strings([_unquote(item) for row in lists for item in row])
+    return items, np.cumsum([0, *map(len, lists)])
 
 
 def _unquote(literal: str) -> str:

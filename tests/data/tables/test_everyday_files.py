@@ -76,6 +76,57 @@ def test_lists_that_pandas_wrote(save):
         load(save('a\n"[[1], [2]]"\n'), split={"a": ","})
 
 
+@pytest.mark.parametrize(
+    ("lists", "options", "expected"),
+    [
+        ([np.array([1.5, np.nan]), np.array([-np.inf, 3])], {}, [[1.5, 0], [-np.inf, 3]]),
+        ([np.array([True, False])], {"types": {"a": tf.bool}}, [[True, False]]),
+        ([["x", None], [np.nan], ["None"]], {}, [[b"x", b"?"], [b"?"], [b"None"]]),
+        ([{1, 2}, set()], {}, [[1, 2], []]),
+        ([[1, 2], "NA", None], {}, [[1, 2], [], []]),
+        ([["a ... b", "..."], "NULL"], {}, [[b"a ... b", b"..."], []]),
+    ],
+)
+def test_lists_with_gaps_and_other_kinds_of_items(save, lists, options, expected):
+    path = save(pd.DataFrame({"a": lists, "n": 1}).to_csv(index=False))
+    defaults = {float: 0.0, str: "?"}
+    assert load(path, ["a"], split={"a": ","}, defaults=defaults, **options) == {"a": expected}
+
+
+@pytest.mark.parametrize(
+    ("last", "complaint"),
+    [(np.arange(2000), "NumPy"), (np.arange(2000).astype(str), "NumPy"), ("[5, 6", "flat list")],
+)
+def test_a_list_that_was_cut_short_is_refused(save, last, complaint):
+    path = save(pd.DataFrame({"a": [[1, 2], [3], last], "n": 1}).to_csv(index=False))
+    with pytest.raises(ValueError, match=f"line 4.*{complaint}"):
+        load(path, split={"a": ","})
+
+
+def test_integers_and_bools_that_pandas_wrote_take_the_type_asked_for(save):
+    frame = pd.DataFrame({"id": [10, None, -3], "clicked": [True, False, None]})
+    types = {"id": tf.int64, "clicked": tf.float32}
+    table = load(save(frame.to_csv(index=False)), types=types, defaults=0)
+    assert table == {"id": [10, 0, -3], "clicked": [1, 0, 0]}
+    with pytest.raises(ValueError, match=r'"3\.000", which is not of type int64'):
+        load(save("id\n3.000\n"), types={"id": tf.int64})
+
+
+@pytest.mark.parametrize("large", [2**55 + 1, -(2**62) - 1])
+def test_long_integers_that_become_floats_give_a_warning(save, large):
+    for cells in (["7"] * 99 + [large, "5.0"], ["0.5"] * 99 + [large]):
+        with pytest.warns(UserWarning, match=f'line 101: column "id" has "{large}".*rounded'):
+            load(save("id\n" + "\n".join(map(str, cells))))
+
+
+def test_every_subfolder_of_a_partition_is_read(save, tmp_path):
+    save(parquet({"x": [1]}), "t/day=1/morning/part-0.parquet")
+    save(parquet({"x": [2]}), "t/day=2/part-0.parquet")
+    assert load(tmp_path / "t") == {"x": [1, 2], "day": [1, 2]}
+    with pytest.raises(FileNotFoundError, match="subfolders, give a pattern"):
+        load(tmp_path)
+
+
 def test_stray_cells_in_columns_that_were_not_asked_for(save):
     path = save("a,b,,\n" + "x,1,,\n" * 250 + "y,2,stray,\n")
     assert load(path, ["a", "b"])["b"] == [1] * 250 + [2]

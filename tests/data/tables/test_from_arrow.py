@@ -1,5 +1,6 @@
 import datetime
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 import tensorflow as tf
@@ -80,6 +81,7 @@ def test_nulls_take_a_default_or_are_named():
     ("table", "options", "complaint"),
     [
         (3, {}, "`table` must be"),
+        (pd.DataFrame({"mixed": [1, "a"]}), {}, "column mixed"),
         ({"a": [1]}, {"columns": ["b"]}, 'no column "b". Its columns are: "a"'),
         ({"a": [1]}, {"batch_size": 0}, "batch_size"),
         ({"a": [pa.MonthDayNano([1, 0, 0])]}, {}, '"a" has the type month_day_nano'),
