@@ -45,7 +45,7 @@ class Waiting:
 
 
 class DynamicTable(KeyedTable):
-    """Keys in front of a plain table, whose least recently used rows make room for new keys.
+    """Maps keys to the rows of a plain table. The least recently used rows make room for new keys.
 
     Every process keeps the index on its CPU, and gives it the keys of the global batch in the
     same order. So all replicas agree on every row.
@@ -83,13 +83,16 @@ class DynamicTable(KeyedTable):
 
     def check(self, ids: tf.Tensor, owner: str) -> tf.Tensor:
         ids = super().check(ids, owner)
-        if self.key_dtype not in (None, ids.dtype):
+        self._fix_key_dtype(ids.dtype, owner)
+        return ids
+
+    def _fix_key_dtype(self, dtype: tf.DType, owner: str) -> None:
+        if self.key_dtype not in (None, dtype):
             raise ValueError(
                 f"{owner} holds either strings or integers, and its keys so far are "
-                f"{self.key_dtype.name}. Received: dtype={ids.dtype.name}"
+                f"{self.key_dtype.name}. Received: dtype={dtype.name}"
             )
-        self.key_dtype = ids.dtype
-        return ids
+        self.key_dtype = dtype
 
     def read(self, ids: tf.Tensor) -> tf.Tensor:
         with tf.device("CPU:0"):
@@ -202,11 +205,13 @@ class DynamicTable(KeyedTable):
         return FrozenTable(self.index.snapshot()[0], self.rows, shrink)
 
     def save(self, store: Any) -> None:
-        """Writes the rows in use, their keys and the counts, in a form free of the capacity."""
+        """Writes the rows in use, their keys and the counts, in a form that suits any capacity."""
         keys, store["last_use"], admitted = self.index.snapshot()
         store["keys"], store["version"] = keys, np.array(_VERSION)
         store["admitted"], store["seed"] = np.array(admitted), self.seed.numpy()
         blocks.save(store, "embeddings", self.rows.variable, len(keys))
+        if self.key_dtype is not None:
+            store["has_strings"] = np.array(self.key_dtype == tf.string)
         if self._num_texts():
             texts = tf.gather(self.texts, tf.range(len(keys)))
             store["text_bytes"] = np.frombuffer(tf.strings.reduce_join(texts).numpy(), np.uint8)
@@ -217,7 +222,7 @@ class DynamicTable(KeyedTable):
             store["waiting_counts"] = self.waiting.counts.numpy()[: len(keys)]
 
     def load(self, store: Any) -> None:
-        """Takes over what `save` wrote. Whatever does not fit is refused before any change."""
+        """Restores what `save` wrote. Whatever does not fit is refused before any change."""
         entries = set(store.keys())
         if "version" not in entries or store["version"] > _VERSION:
             raise ValueError(
@@ -230,6 +235,9 @@ class DynamicTable(KeyedTable):
                 f"DynamicEmbedding `{self.name}` needs a capacity of at least {len(keys)} for the "
                 f"saved keys. Received: capacity={self.num_rows}"
             )
+        if "has_strings" in entries:
+            dtype = tf.string if store["has_strings"] else tf.int64
+            self._fix_key_dtype(dtype, f"DynamicEmbedding `{self.name}`")
         blocks.load(store, "embeddings", self.rows.variable, may_be_shorter=True)
         self.index.restore(keys, store["last_use"], int(store["admitted"]))
         self.seed.assign(store["seed"])

@@ -312,3 +312,17 @@ def test_bad_input_is_refused():
     layer(tf.constant([1]))
     with pytest.raises(ValueError, match="either strings or integers"):
         layer(tf.constant(["1"]))
+
+
+@pytest.mark.parametrize("keys", [(["a"], [1]), ([1], ["a"])])
+@pytest.mark.parametrize("used_before", [False, True])
+def test_saved_keys_do_not_mix_with_keys_of_the_other_type(keys, used_before):
+    saved, other = map(tf.constant, keys)
+    first, second, store = Dynamic(4, 2), Dynamic(4, 2), {}
+    first(saved, training=True)
+    first.save_own_variables(store)
+    with pytest.raises(ValueError, match="either strings or integers"):
+        if used_before:
+            second(other, training=True)
+        second.load_own_variables(store)
+        second(other, training=True)
