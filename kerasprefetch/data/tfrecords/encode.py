@@ -15,9 +15,8 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from kerasprefetch._compat.transforms import light_map
-from kerasprefetch._values import nests
-from kerasprefetch.data import example_format
 from kerasprefetch.data.batching import elements, ragged
+from kerasprefetch.data.example_format import layout
 
 _ROWS_FETCHED_AT_ONCE = 128
 # Each round of encoding has a fixed cost per feature, so small batches are joined up to these.
@@ -40,9 +39,8 @@ class _Feature(NamedTuple):
 
 def serialize(dataset: tf.data.Dataset, spec: Any, batched: bool) -> Iterator[bytes]:
     """The record of each row of `dataset`. `spec` describes one row."""
-    dtypes = example_format.stored_dtypes(spec)
-    named = zip(example_format.part_names(spec), tf.nest.flatten(spec), strict=True)
-    names = [name for name, part in named if not nests.is_none(part)]
+    dtypes = layout.stored_dtypes(spec)
+    names = [name for name, _ in layout.named_parts(spec)]
     if not batched:
         if any(isinstance(part, tf.SparseTensorSpec) for part in elements.parts(spec)):
             # In a sparse batch, the rows would lose their own shapes.
@@ -83,14 +81,10 @@ def _without_sparse(names: list[str], row: Any) -> dict[str, Any]:
     parts: dict[str, Any] = {}
     for name, part in zip(names, elements.parts(row), strict=True):
         if isinstance(part, tf.SparseTensor):
-            parts |= _sparse_features(name, part.values, part.indices, part.dense_shape)
+            parts |= layout.sparse_features(name, part.values, part.indices, part.dense_shape)
         else:
             parts[name] = part
     return parts
-
-
-def _sparse_features(name: str, values: Any, indices: Any, shape: Any) -> dict[str, Any]:
-    return {name: values, f"{name}_indices": indices, f"{name}_dense_shape": shape}
 
 
 def _features(name: str, part: Any, dtypes: dict[str, tf.DType]) -> dict[str, _Feature]:
@@ -99,7 +93,7 @@ def _features(name: str, part: Any, dtypes: dict[str, tf.DType]) -> dict[str, _F
         indices, shape = part.indices.numpy(), part.dense_shape.numpy()
         order = np.argsort(indices[:, 0], kind="stable")
         counts, rank = np.bincount(indices[:, 0], minlength=shape[0]), len(shape) - 1
-        return _sparse_features(
+        return layout.sparse_features(
             name,
             _Feature(part.values.numpy()[order], counts),
             _Feature(indices[order, 1:].ravel(), counts * rank),
@@ -109,7 +103,7 @@ def _features(name: str, part: Any, dtypes: dict[str, tf.DType]) -> dict[str, _F
     levels = [splits.numpy() for splits in part.nested_row_splits] if is_ragged else []
     values = (part.flat_values if is_ragged else part).numpy()
     for axis in range(1, values.ndim):
-        if f"{name}_row_lengths_{max(len(levels), 1)}" not in dtypes:
+        if layout.lengths_key(name, max(len(levels), 1)) not in dtypes:
             break
         levels.append(np.arange(math.prod(values.shape[:axis]) + 1) * values.shape[axis])
     # Below the last axis whose lengths are stored, every item has the same number of values.
@@ -120,7 +114,7 @@ def _features(name: str, part: Any, dtypes: dict[str, tf.DType]) -> dict[str, _F
     bounds = np.arange(len(levels[0]) if levels else len(values) + 1)
     for axis, splits in enumerate(levels):
         if axis:
-            features[f"{name}_row_lengths_{axis}"] = _Feature(np.diff(splits), np.diff(bounds))
+            features[layout.lengths_key(name, axis)] = _Feature(np.diff(splits), np.diff(bounds))
         bounds = splits[bounds]
     return features | {name: _Feature(values.ravel(), (bounds[1:] - bounds[:-1]) * item_size)}
 

@@ -11,7 +11,7 @@ from google.protobuf import message
 from kerasprefetch import _validation
 from kerasprefetch._compat.transforms import light_map
 from kerasprefetch._values import nests
-from kerasprefetch.data import example_format
+from kerasprefetch.data.example_format import layout, parsing
 from kerasprefetch.data.tfrecords import stream
 
 # How much of the files of other programs is searched for the names of their features.
@@ -41,10 +41,10 @@ class Parser:
 
     def parse(self, records: tf.Tensor, origins: tf.Tensor) -> Any:
         if self.validate:
-            records = example_format.well_formed(records, origins)
+            records = parsing.well_formed(records, origins)
         batch = {}
         if tf.nest.flatten(self.spec):
-            batch = example_format.parse(
+            batch = parsing.parse(
                 records,
                 self.spec,
                 origins=origins,
@@ -54,7 +54,7 @@ class Parser:
         if not self.stock:
             return batch
         with tf.control_dependencies(list(self._check_partitions(records, origins))):
-            stock = example_format.parse_features(records, self.stock, origins, self.feature_lists)
+            stock = parsing.parse_features(records, self.stock, origins, self.feature_lists)
         return {**batch, **stock}
 
     def rows(self, batches: tf.data.Dataset) -> tf.data.Dataset:
@@ -68,7 +68,7 @@ class Parser:
         if all(nests.is_none(wanted) or found == wanted for found, wanted in pairs):
             return rows
         return rows.map(
-            lambda *parts: example_format.restore(
+            lambda *parts: parsing.restore(
                 tf.nest.pack_sequence_as(expected, tf.nest.flatten(parts)), expected
             )
         )
@@ -93,8 +93,10 @@ class Parser:
                 continue
             if name in self.feature_lists:
                 continue
-            flat = {key: tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64)
-                    for key in _stock_keys(name, feature)}  # fmt: skip
+            flat = {
+                key: tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64)
+                for key in _stock_keys(name, feature)
+            }
             values = feature.value_key or name
             flat[values] = tf.io.RaggedFeature(feature.dtype, row_splits_dtype=tf.int64)
             parsed = tf.io.parse_example(records, flat, origins)
@@ -102,7 +104,7 @@ class Parser:
             for partition in reversed(feature.partitions):
                 holds, counts = _fits(partition, parsed, counts)
                 complaint = f"does not match its {type(partition).__name__} partition"
-                yield example_format.require(holds, origins, name, complaint)
+                yield parsing.require(holds, origins, name, complaint)
 
 
 def _only_row(part: Any) -> Any:
@@ -139,14 +141,14 @@ def for_spec(spec: Any, spans: Sequence[stream.Span]) -> Parser:
     parts = [part for part in tf.nest.flatten(spec) if not nests.is_none(part)]
     if not (parts or stock) or not all(isinstance(part, tf.TypeSpec) for part in parts):
         raise _validation.bad_argument("spec", "a dict of TypeSpecs or `tf.io` features", spec)
-    stored = example_format.stored_dtypes(spec)
+    stored = layout.stored_dtypes(spec)
 
     needs = {name: _stock_keys(name, feature) for name, feature in stock.items()}
-    for name, part in zip(example_format.part_names(spec), tf.nest.flatten(spec), strict=True):
+    for name, part in layout.named_parts(spec):
         if isinstance(part, tf.SparseTensorSpec) and part.shape.rank == 1:
             needs[name] = [name]
-        elif not nests.is_none(part):
-            needs[name] = list(example_format.stored_dtypes({name: part}))
+        else:
+            needs[name] = list(layout.features_of(name, part))
     optional = {name for name, feature in stock.items() if _is_optional(feature)}
 
     kinds: dict[str, str | None] = {}
@@ -171,7 +173,7 @@ def for_spec(spec: Any, spans: Sequence[stream.Span]) -> Parser:
             f"has: {', '.join(sorted({*kinds, *lists}))}. Describe other layouts with "
             "`tf.io.RaggedFeature`, and a feature that may be absent with `tf.io.VarLenFeature`."
         )
-    for name, part in zip(example_format.part_names(spec), tf.nest.flatten(spec), strict=True):
+    for name, part in layout.named_parts(spec):
         if kinds.get(name) == "float_list" and stored.get(name) == tf.int64:
             raise ValueError(
                 f'Feature "{name}" of {spans[0].path} holds float32, but `spec` has {part}.'

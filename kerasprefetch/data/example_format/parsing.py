@@ -1,16 +1,6 @@
-"""How an element is laid out in a `tf.Example`: a stored format.
+"""Parsing batches of records with stock ops. Every `spec` here describes one element."""
 
-A part named `x` keeps its values, flattened, in the feature `x`. Each further axis `k` up to its
-last variable one keeps its row lengths in `x_row_lengths_k`. A sparse part adds `x_indices` and
-`x_dense_shape`. Integers and bools are int64 lists and floats are float lists, but float64 and
-uint64 keep their bits in an int64 list, as nothing else in a `tf.Example` can hold them.
-
-Every `spec` here describes one element, with no batch axis.
-"""
-
-import collections
-import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -18,69 +8,7 @@ import tensorflow as tf
 from kerasprefetch._ops.padding import splits_of
 from kerasprefetch._values import nests
 from kerasprefetch.data import example_retyping
-
-_KEPT_AS_BITS = (tf.float64, tf.uint64)
-_LISTS = {tf.string: "bytes_list", tf.int64: "int64_list", tf.float32: "float_list"}
-
-
-def part_names(spec: Any) -> list[str]:
-    """The feature name of each part of `spec`, in the order of `tf.nest.flatten`.
-
-    A name is the part's keys and positions joined by "/". A dict directly inside the outer tuple
-    leaves out its position unless names would clash, so that records of `(inputs, label)` name
-    their features after a model's inputs.
-    """
-    paths = list(_paths(spec))
-    short = [p[1:] if list(map(type, p[:2])) == [int, str] else p for p in paths]
-    names = ["/".join(map(str, path)) or "value" for path in short]
-    return names if len(set(names)) == len(names) else ["/".join(map(str, p)) for p in paths]
-
-
-def stored_dtypes(spec: Any) -> dict[str, tf.DType]:
-    """Every feature that a record of `spec` has, with its type. Refuses what cannot be stored."""
-    features = [
-        feature for name, part in _parts(spec) for feature in _stored_dtypes(name, part).items()
-    ]
-    for key, count in collections.Counter(key for key, _ in features).items():
-        if count > 1:
-            raise ValueError(f'Two parts would both be stored as feature "{key}". Rename one.')
-    return dict(features)
-
-
-def encode(element: Any, spec: Any) -> dict[str, tf.Tensor]:
-    """The features of one element, each a vector. Runs in a graph."""
-    features = {}
-    values = [value for value in tf.nest.flatten(element) if value is not None]
-    for (name, part), value in zip(_parts(spec), values, strict=True):
-        if isinstance(part, tf.SparseTensorSpec):
-            vectors = [value.values, value.indices, value.dense_shape]
-        else:
-            ragged = isinstance(value, tf.RaggedTensor)
-            vectors = [value.flat_values, *value.nested_row_lengths()] if ragged else [value]
-            shape = tf.shape(vectors[0], tf.int64)
-            for axis in range(1, _last_ragged_axis(part) + 2 - len(vectors)):
-                vectors.append(tf.fill([tf.reduce_prod(shape[:axis])], shape[axis]))
-        for (key, dtype), vector in zip(_stored_dtypes(name, part).items(), vectors, strict=True):
-            convert = tf.bitcast if vector.dtype in _KEPT_AS_BITS else tf.cast
-            features[key] = convert(tf.reshape(vector, [-1]), dtype)
-    return features
-
-
-def serialize(features: Mapping[str, Any], dtypes: Mapping[str, tf.DType]) -> bytes:
-    """One record, from lists of the values that `encode` gives and from `stored_dtypes`."""
-    example = tf.train.Example()
-    stored = example.features.feature
-    for key, values in features.items():
-        target = getattr(stored[key], _LISTS[dtypes[key]])
-        target.SetInParent()
-        target.value.extend(values)
-    return example.SerializeToString(deterministic=True)
-
-
-def to_example(element: Any, spec: Any) -> bytes:
-    """One element of eager tensors as a serialized `tf.Example`."""
-    features = {key: value.numpy().tolist() for key, value in encode(element, spec).items()}
-    return serialize(features, stored_dtypes(spec))
+from kerasprefetch.data.example_format import layout
 
 
 @tf.autograph.experimental.do_not_convert
@@ -105,28 +33,32 @@ def parse(
     """
     if origins is None:
         origins = "record " + tf.strings.as_string(tf.range(tf.size(records)))
-    features = {key: tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
-                for key, dtype in stored_dtypes(spec).items()}  # fmt: skip
-    for name, part in _parts(spec):
+    features = {
+        key: tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+        for key, dtype in layout.stored_dtypes(spec).items()
+    }
+    for name, part in layout.named_parts(spec):
         if name in feature_lists:
-            if isinstance(part, tf.SparseTensorSpec) or not part.shape.rank > 0 or (
-                _last_ragged_axis(part) > 1
-            ):  # fmt: skip
+            if (
+                isinstance(part, tf.SparseTensorSpec)
+                or not part.shape.rank > 0
+                or (layout.last_ragged_axis(part) > 1)
+            ):
                 raise ValueError(
                     f'Feature "{name}" is a feature list, so its spec needs an axis for the steps '
                     f"and at most one more variable axis. Received: {part}"
                 )
-            features.pop(_lengths_key(name, 1), None)
-        elif _is_fixed(part) and part.shape.num_elements():
+            features.pop(layout.lengths_key(name, 1), None)
+        elif layout.is_fixed(part) and part.shape.num_elements():
             stored, default = features[name].dtype, (defaults or {}).get(name)
             if default is not None:
-                convert = tf.bitcast if part.dtype in _KEPT_AS_BITS else tf.cast
+                convert = tf.bitcast if part.dtype in layout.KEPT_AS_BITS else tf.cast
                 default = convert(tf.constant(default, part.dtype), stored)
             features[name] = tf.io.FixedLenFeature(part.shape, stored, default)
     parsed = parse_features(records, features, origins, feature_lists)
     batch = [
         None if nests.is_none(part) else _Decoder(name, part, origins, validate).decode(parsed)
-        for name, part in zip(part_names(spec), tf.nest.flatten(spec), strict=True)
+        for name, part in zip(layout.part_names(spec), tf.nest.flatten(spec), strict=True)
     ]
     return tf.nest.pack_sequence_as(spec, batch)
 
@@ -196,15 +128,15 @@ class _Decoder:
         if not isinstance(stored, tf.RaggedTensor):
             return self._cast(stored)
         if isinstance(self.part, tf.SparseTensorSpec):
-            keys = list(_stored_dtypes(self.name, self.part))
+            keys = list(layout.features_of(self.name, self.part))
             return self._sparse(*(parsed[key] for key in keys))
 
-        shape, last = self.part.shape, _last_ragged_axis(self.part)
-        if _is_fixed(self.part) and not shape.num_elements():
+        shape, last = self.part.shape, layout.last_ragged_axis(self.part)
+        if layout.is_fixed(self.part) and not shape.num_elements():
             return tf.zeros([stored.nrows(), *shape], self.part.dtype)
         size = shape[last + 1 :].num_elements()
         if stored.ragged_rank == 1:
-            lengths = [parsed[_lengths_key(self.name, axis)] for axis in range(1, last + 1)]
+            lengths = [parsed[layout.lengths_key(self.name, axis)] for axis in range(1, last + 1)]
         else:
             steps = stored.with_values(stored.values.row_lengths())
             self._check(lambda: steps % size == 0 if last else tf.equal(steps, size))
@@ -219,7 +151,7 @@ class _Decoder:
         values = self._cast(stored).values
         values, splits, lengths = self._once_checked((values, splits, lengths))
         values = tf.reshape(values, [-1, *shape[last + 1 :]])
-        if _is_fixed(self.part):
+        if layout.is_fixed(self.part):
             return tf.reshape(values, [-1, *shape])
         for axis in range(last, 0, -1):
             rows = lengths[axis - 1]
@@ -242,7 +174,8 @@ class _Decoder:
         for axis, rows in reversed(list(enumerate(lengths, 1))):
             sound = rows >= 0 if shape[axis] is None else tf.equal(rows, shape[axis])
             holds = tf.reduce_all(sound, 1) & tf.equal(tf.reduce_sum(rows, 1), counts)
-            complaint = f"does not match the row lengths in `{_lengths_key(self.name, axis)}`"
+            key = layout.lengths_key(self.name, axis)
+            complaint = f"does not match the row lengths in `{key}`"
             self.checks.append(require(holds, self.origins, self.name, complaint))
             counts = rows.row_lengths()
         if shape[0] is not None:
@@ -266,8 +199,10 @@ class _Decoder:
         )
         rows = stored.value_rowids()
         largest = tf.unstack(tf.maximum(tf.reduce_max(sizes, 0), 0), rank)
-        bounds = [tf.constant(size, tf.int64) if size is not None else most
-                  for size, most in zip(self.part.shape, largest, strict=True)]  # fmt: skip
+        bounds = [
+            tf.constant(size, tf.int64) if size is not None else most
+            for size, most in zip(self.part.shape, largest, strict=True)
+        ]
         inside = tf.reduce_all((positions >= 0) & (positions < tf.stack(bounds)), 1)
         self._check(lambda: stored.with_values(inside))
         positions = tf.concat([rows[:, None], self._once_checked(positions)], 1)
@@ -278,7 +213,7 @@ class _Decoder:
         dtype = self.part.dtype
         if dtype == stored.dtype:
             return stored
-        convert = tf.bitcast if dtype in _KEPT_AS_BITS else tf.cast
+        convert = tf.bitcast if dtype in layout.KEPT_AS_BITS else tf.cast
         values = tf.ragged.map_flat_values(convert, stored, dtype)
         if convert is tf.cast and not dtype.is_floating:
             complaint = f"holds a value outside the range of {dtype.name}"
@@ -296,61 +231,3 @@ class _Decoder:
             holds = tf.reduce_all(holds, list(range(1, holds.shape.rank)))
             complaint = complaint or f"does not fit the shape {self.part.shape}"
             self.checks.append(require(holds, self.origins, self.name, complaint))
-
-
-def _paths(nest: Any) -> Iterator[tuple[str | int, ...]]:
-    items: list[tuple[Any, Any]]
-    if isinstance(nest, Mapping):
-        if not all(isinstance(key, str) for key in nest):
-            raise ValueError(f"Features need strings as names. Received: keys {list(nest)}")
-        items = [(str(key), nest[key]) for key in sorted(nest)]
-    elif isinstance(nest, tuple | list):
-        items = list(zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True))
-    else:
-        yield ()
-        return
-    for key, item in items:
-        yield from ((key, *path) for path in _paths(item))
-
-
-def _parts(spec: Any) -> list[tuple[str, Any]]:
-    named = zip(part_names(spec), tf.nest.flatten(spec), strict=True)
-    return [(name, part) for name, part in named if not nests.is_none(part)]
-
-
-def _stored_dtypes(name: str, part: Any) -> dict[str, tf.DType]:
-    if not isinstance(part, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec):
-        raise ValueError(f'Part "{name}" must be dense, ragged or sparse. Received: {part}')
-    if part.shape.rank is None:
-        raise ValueError(f'Part "{name}" has no known rank. Give it one with `tf.ensure_shape`.')
-    if part.dtype == tf.string:
-        stored = tf.string
-    elif part.dtype.is_integer or part.dtype.is_bool or part.dtype in _KEPT_AS_BITS:
-        stored = tf.int64
-    elif part.dtype.is_floating:
-        stored = tf.float32
-    else:
-        raise ValueError(
-            f'Part "{name}" must hold strings, integers, bools or floats. '
-            f"Received: {part.dtype.name}"
-        )
-    if isinstance(part, tf.SparseTensorSpec):
-        return {name: stored, f"{name}_indices": tf.int64, f"{name}_dense_shape": tf.int64}
-    last = _last_ragged_axis(part)
-    if not _is_fixed(part) and not math.prod(part.shape[last + 1 :]):
-        raise ValueError(f'Part "{name}" has no values to count its rows by. Received: {part}')
-    return {name: stored} | {_lengths_key(name, axis): tf.int64 for axis in range(1, last + 1)}
-
-
-def _is_fixed(part: Any) -> bool:
-    dense = not isinstance(part, tf.SparseTensorSpec) and not getattr(part, "ragged_rank", 0)
-    return dense and part.shape.is_fully_defined()
-
-
-def _last_ragged_axis(part: Any) -> int:
-    variable = [axis for axis, size in enumerate(part.shape) if size is None]
-    return max([getattr(part, "ragged_rank", 0), *variable])
-
-
-def _lengths_key(name: str, axis: int) -> str:
-    return f"{name}_row_lengths_{axis}"
