@@ -1,7 +1,7 @@
 """Trains a small head on a frozen encoder whose features are computed only once.
 
 The first samples stay in memory and the rest go to disk. Run it twice with the same `--cache`:
-the second run finds the disk's share ready, even if the first was killed.
+the second run reuses those on disk, even if the first was killed.
 """
 
 import argparse

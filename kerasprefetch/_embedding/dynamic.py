@@ -132,7 +132,7 @@ class DynamicTable(KeyedTable):
             rows = tf.gather(slots, admitted)
             if keys.dtype == tf.string:
                 self._write_texts(rows, tf.gather(keys, admitted))
-        self._start_afresh(rows, tf.gather(numbers, admitted))
+        self._reset_rows(rows, tf.gather(numbers, admitted))
         return slots
 
     @functools.cached_property
@@ -165,7 +165,7 @@ class DynamicTable(KeyedTable):
         spread = tf.gather(tf.pad(vectors, [[1, 0], [0, 0]]), tf.cumsum(is_held) * is_held)
         return tapes.with_gradient(spread, [vectors], lambda dy: [tf.gather(dy, held)])
 
-    def _start_afresh(self, rows: tf.Tensor, numbers: tf.Tensor) -> None:
+    def _reset_rows(self, rows: tf.Tensor, numbers: tf.Tensor) -> None:
         """A row starts from its key and the seed alone, so replicas and shards change nothing."""
         variable, bits = self.rows.variable, _mix(numbers + _mix(self.seed.value))
         if self._draw is None:

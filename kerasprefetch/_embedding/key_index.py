@@ -90,7 +90,7 @@ class KeyIndex:
         return self.keys.numpy()[:size], self.last_use.numpy()[:size], int(self.admitted.numpy())
 
     def restore(self, keys: np.ndarray, last_use: np.ndarray, admitted: int) -> None:
-        """Takes over a snapshot, which may be of an index of another capacity."""
+        """Restores a snapshot, which may be of an index of another capacity."""
         size = len(keys)
         order = np.r_[np.arange(size, self.capacity, dtype=np.int32), np.argsort(last_use)]
         self._start_log(tf.constant(order.astype(np.int32, copy=False)))

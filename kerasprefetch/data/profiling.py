@@ -52,7 +52,7 @@ class Profile:
             waiting += f", then {self.wait_share:.0%} of the time"
         rows = {
             "elements": f"{self.elements:,}, {read}",
-            "elements a second": f"{self.elements_per_second:,.0f}",
+            "elements per second": f"{self.elements_per_second:,.0f}",
             "padding": "-" if self.padding_share is None else f"{self.padding_share:.1%}",
             "waiting": waiting,
             **_histogram_rows(self.histogram),

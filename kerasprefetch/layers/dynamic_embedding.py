@@ -26,7 +26,7 @@ class DynamicEmbedding(TableLayer):
     """Gives each string or integer key a row of its own, with no vocabulary and no collisions.
 
     In training, a key gets a row once it has been seen `min_count` times. When the table is full,
-    the rows used least recently make room, and start afresh together with their optimizer state.
+    the rows used least recently make room, and they and their optimizer state are reset.
     A key with no row reads as zeros. Nothing changes outside of training, or if the layer is
     frozen. Strings are told apart by a 63-bit fingerprint.
 

@@ -88,15 +88,15 @@ def test_an_endless_dataset_is_read_for_max_seconds(clock):
 def test_the_table(clock):
     report = kp.data.profile(records.rows(LENGTHS).apply(kp.data.ragged_batch(3)), max_seconds=99)
     assert str(report).splitlines()[:-1] == [
-        "elements           7, in 3 batches",
-        "elements a second  1",
-        "padding            47.7%",
-        "waiting            3.000 s (1.000 s for the first)",
-        "length 0           ###############                 1",
-        "length 1           ###############                 1",
-        "length 2-3         ##############################  2",
-        "length 4-7         ##############################  2",
-        "length 8-15        ###############                 1",
+        "elements             7, in 3 batches",
+        "elements per second  1",
+        "padding              47.7%",
+        "waiting              3.000 s (1.000 s for the first)",
+        "length 0             ###############                 1",
+        "length 1             ###############                 1",
+        "length 2-3           ##############################  2",
+        "length 4-7           ##############################  2",
+        "length 8-15          ###############                 1",
     ]
 
 

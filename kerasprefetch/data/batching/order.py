@@ -35,16 +35,16 @@ def predict_in_order(model: Callable[..., Any], batches: tf.data.Dataset) -> Any
     options = {"training": False} if hasattr(model, "predict_step") else {}
 
     @tf.function
-    def step(box: tf.experimental.Optional) -> Any:
-        batch = box.get_value()
+    def step(optional: tf.experimental.Optional) -> Any:
+        batch = optional.get_value()
         return model(batch[0] if type(batch) is tuple and len(batch) <= 3 else batch, **options)
 
     positions, outputs = [], []
-    # In a box, a batch keeps the dataset's open shapes, so that `step` is traced once.
-    boxed = batches.map(lambda rows, batch: (rows, tf.experimental.Optional.from_value(batch)))
-    for rows, box in boxed.prefetch(2):
+    # Inside an `Optional`, a batch keeps the dataset's unknown sizes, so `step` is traced once.
+    wrapped = batches.map(lambda rows, batch: (rows, tf.experimental.Optional.from_value(batch)))
+    for rows, optional in wrapped.prefetch(2):
         positions.append(rows.numpy())
-        outputs.append(step(box))
+        outputs.append(step(optional))
     if not positions:
         raise ValueError("`predict_in_order` needs at least one batch, and `batches` is empty.")
 

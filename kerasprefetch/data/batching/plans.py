@@ -57,7 +57,7 @@ class Budget:
     ) -> tuple[tf.RaggedTensor, tf.Tensor]:
         rows = tf.size(lengths, tf.int64)
         order = _order(-lengths, seed)
-        # Longest first, so the row that opens a batch says where the next batch starts.
+        # Longest first, so the row that starts a batch says where the next batch starts.
         room = self.batch_weight // tf.maximum(tf.gather(lengths, order), 1)
         places = tf.range(rows)
         jumps = tf.concat([places + tf.clip_by_value(room, 1, rows - places), [rows]], 0)

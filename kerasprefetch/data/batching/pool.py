@@ -35,8 +35,8 @@ def regroup(
     flat_specs = chunks.element_spec
     capacity = min(pool_size * plan.batch_weight, tf.int64.max)
 
-    def cut(piles: Any, last: tf.Tensor, draw: tf.Tensor | None) -> Any:
-        pool = _unflatten(list(map(_concat, piles, flat_specs)), ranks)
+    def cut(lists: Any, last: tf.Tensor, draw: tf.Tensor | None) -> Any:
+        pool = _unflatten(list(map(_concat, lists, flat_specs)), ranks)
         key = None if draw is None else tf.stack([draw, 0])
         batches, waiting = plan.cut(pool[0], last, key)
         if key is not None:
@@ -44,21 +44,21 @@ def regroup(
             batches = tf.gather(batches, tf.argsort(ranking))
         kept = _flatten([tf.gather(column, waiting) for column in pool])
         leaving = _flatten([tf.gather(column, batches.values) for column in pool[1:]])
-        piles = tuple(map(_push, map(_new_pile, flat_specs), kept))
-        return piles, plan.weigh(kept[0]), leaving, batches.row_lengths()
+        lists = tuple(map(_push, map(_new_list, flat_specs), kept))
+        return lists, plan.weigh(kept[0]), leaving, batches.row_lengths()
 
     def add(state: Any, item: Any) -> Any:
-        piles, weight = state
+        lists, weight = state
         (chunk, last), draw = (item, None) if seed is None else item
-        piles, weight = tuple(map(_push, piles, chunk)), weight + plan.weigh(chunk[0])
-        piles, weight, leaving, sizes = tf.cond(
+        lists, weight = tuple(map(_push, lists, chunk)), weight + plan.weigh(chunk[0])
+        lists, weight, leaving, sizes = tf.cond(
             last | (weight >= capacity),
-            lambda: cut(piles, last, draw),
-            lambda: (piles, weight, tuple(map(_no_rows, flat_specs[1:])), _no_rows(flat_specs[0])),
+            lambda: cut(lists, last, draw),
+            lambda: (lists, weight, tuple(map(_no_rows, flat_specs[1:])), _no_rows(flat_specs[0])),
         )
         for tensor, spec in zip(leaving, flat_specs[1:], strict=True):
             tensor.set_shape([None, *spec.shape[1:]])
-        return (piles, weight), (leaving, sizes)
+        return (lists, weight), (leaving, sizes)
 
     def group(item: Any) -> Any:
         leaving, sizes = item
@@ -71,7 +71,7 @@ def regroup(
         # Not `shuffle`: it opens its input late, which a checkpoint before the first batch misses.
         draws = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
         items = tf.data.Dataset.zip(items, draws)
-    start = (tuple(map(_new_pile, flat_specs)), tf.constant(0, tf.int64))
+    start = (tuple(map(_new_list, flat_specs)), tf.constant(0, tf.int64))
     groups = _compat.light_map(_compat.light_scan(items, start, add), group)
     if count is None:
         return _compat.light_unbatch(groups, None)
@@ -103,20 +103,20 @@ def _no_rows(spec: tf.TensorSpec) -> tf.Tensor:
     return tf.zeros([0, *spec.shape[1:]], spec.dtype)
 
 
-# A pile is a list of tensors, so that adding a chunk does not copy the pool.
-def _new_pile(spec: tf.TensorSpec) -> tf.Tensor:
+# The pool keeps each column as a tensor list, so that adding a chunk does not copy the pool.
+def _new_list(spec: tf.TensorSpec) -> tf.Tensor:
     return tf.raw_ops.EmptyTensorList(
         element_shape=-1, max_num_elements=-1, element_dtype=spec.dtype
     )
 
 
-def _push(pile: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.TensorListPushBack(input_handle=pile, tensor=tensor)
+def _push(chunks: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.TensorListPushBack(input_handle=chunks, tensor=tensor)
 
 
-def _concat(pile: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+def _concat(chunks: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
     return tf.raw_ops.TensorListConcatV2(
-        input_handle=pile,
+        input_handle=chunks,
         element_shape=[-1, *spec.shape[1:]],
         leading_dims=tf.zeros([0], tf.int64),
         element_dtype=spec.dtype,

@@ -177,7 +177,7 @@ _open_cachers: weakref.WeakSet[Disk] = weakref.WeakSet()
 
 @atexit.register
 def _close_all() -> None:
-    """Folds each log into its database. A pipeline that is still running just misses."""
+    """Folds each log into its database. A running pipeline then gets misses."""
     for cacher in list(_open_cachers):
         with cacher._lock:
             cacher._close()

@@ -22,7 +22,7 @@ def of_tensors(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
     for tensor in tensors:
         word = _of_rows(tf.expand_dims(tensor, 0))
         if tensor.dtype == tf.string:
-            # For a row of no strings, the op leaves its output uninitialised.
+            # For a row of no strings, the op leaves its output uninitialized.
             word *= tf.sign(tf.size(tensor, tf.int64))
         words += [word, tf.shape(tensor, tf.int64)]
     return _of_rows(tf.expand_dims(tf.concat(words, 0), 0))
@@ -107,7 +107,7 @@ class TracedFunction:
                     yield from self._users(function, f"{node.name}:output:0")
                 elif _CALL.fullmatch(node.op):
                     for name in (name for key in node.attr for name in _callees(node.attr[key])):
-                        # A conditional has one more input than its branches, at the front.
+                        # A conditional's branches do not get its first input, the predicate.
                         callee = self._library[name]
                         argument = callee.signature.input_arg[position - len(inputs)]
                         yield from self._users(callee, argument.name)

@@ -140,7 +140,7 @@ class FromIndex(_Range):
         return index >= self.index
 
 
-def _share_of(p: float, length: int) -> int:
+def _fraction_of(p: float, length: int) -> int:
     if isinstance(p, bool) or not isinstance(p, numbers.Real) or not 0 <= float(p) <= 1:
         raise _validation.bad_argument("p", "a number from 0 to 1", p)
     # In floating point, 0.29 * 100 is just below 29.
@@ -162,7 +162,7 @@ class UpToPercentage(UpToIndex):
     """
 
     def __init__(self, p: float, length: int, cacher: Cacher) -> None:
-        super().__init__(_share_of(p, length), cacher)
+        super().__init__(_fraction_of(p, length), cacher)
 
 
 class FromPercentage(FromIndex):
@@ -179,7 +179,7 @@ class FromPercentage(FromIndex):
     """
 
     def __init__(self, p: float, length: int, cacher: Cacher) -> None:
-        super().__init__(_share_of(p, length), cacher)
+        super().__init__(_fraction_of(p, length), cacher)
 
 
 class Indices(Modifier):

@@ -199,7 +199,7 @@ class DelimitedReader(files.Reader):
         if try_unquoted and self._may_unquote and self.layout.quoted:
             self.layout.quoted, self._fault_if_quoted = False, (line, message)
             raise files.Reread
-        # Of two readings that both fail, the one that got further is the likelier.
+        # If both readings fail, the one that got further is more likely to be right.
         raise ValueError(max((line, message), self._fault_if_quoted or (0, ""))[1]) from None
 
 

@@ -197,5 +197,5 @@ def _merit(
     named = max((len(expected & set(map(names.fold, row))) for _, row in top), default=0)
     fraction = _usual_width(rows)[1]
     splits = layout.cells > 1 and fraction >= 0.4
-    # Prose has commas, so at a tie a rarer delimiter is the more telling.
+    # Prose has commas, so in a tie the rarer delimiter wins.
     return named, fraction * splits, splits and layout.delimiter in "\t;", layout.delimiter == usual

@@ -79,7 +79,7 @@ def settings(argument: str, given: Any) -> dict[str, Any]:
 def by_key(
     argument: str, given: dict[str, Any], keys: Sequence[str], unread: set[str]
 ) -> dict[str, Any]:
-    """`given`, with its names spelt as in `keys`. It may also have the folded names in `unread`."""
+    """`given`, with names spelled as in `keys`. It may also have the folded names in `unread`."""
     positions = select(keys, {name: name for name in given}, f"`{argument}`: the result")
     for name in given:
         if name not in positions and fold(name) not in unread:

@@ -39,7 +39,7 @@ class ParquetReader(files.Reader):
             except pa.ArrowException as error:
                 if isinstance(error, MemoryError):
                     raise
-                raise ValueError(f"{self.path} is not a sound Parquet file: {error}") from error
+                raise ValueError(f"{self.path} is not a valid Parquet file: {error}") from error
 
     def chunks(self) -> Iterator[files.Chunk]:
         # Even a file with no rows tells the types of its columns.

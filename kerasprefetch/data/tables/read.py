@@ -67,7 +67,7 @@ def read_table(
         shuffle_buffer: Shuffles anew in each epoch, among at least this many rows. Files, and the
             row groups of Parquet files, are also taken in a new order.
         seed: Makes the shuffle repeatable.
-        types: The dtypes of some columns, such as `{"zip": tf.string}`.
+        types: The dtypes of some columns, such as `{"zip": tf.string, "clicked": tf.bool}`.
         defaults: What stands for a gap: a null, an absent key or column, an empty cell, or a mark
             such as `NA` among numbers. Give a dict whose keys are columns, tuples of columns or
             types, such as `{"age": -1, str: ""}`, or one value for all columns of its type.
@@ -84,7 +84,7 @@ def read_table(
         decimal: The decimal mark, `"."` or `","`.
         thousands: The mark that groups thousands, if any: `","`, `"."`, `" "` or `"'"`.
         encoding: By default UTF-8, UTF-16 or UTF-32, or with a warning Windows-1252.
-        stream: Whether to read the files again in each epoch, and not hold them in memory. By
+        stream: Whether to read the files again in each epoch instead of holding them in memory. By
             default that is done if the columns take over 48 MB. A streamed table runs Python code,
             so it cannot run on the tf.data service and its iterators cannot be checkpointed; for
             those, convert it with `write_tfrecords`.

@@ -1,7 +1,7 @@
 """Letting Python exit while tf.data's threads still read a streamed table.
 
 Python stops any thread that enters it during its shutdown, and deleting the iterator would then
-wait for that thread forever. So the streams are brought to rest first.
+wait for that thread forever. So the streams are stopped first.
 """
 
 import atexit

@@ -143,7 +143,7 @@ def _move(source: str, target: str) -> None:
 
 
 def _remove_leftovers(folder: str) -> None:
-    # A rival writer loses its sidecar before its shards, so it fails rather than list missing ones.
+    # A concurrent writer loses its sidecar before its shards, so it never lists a missing shard.
     for name in tf.io.gfile.listdir(folder):
         if name.startswith(sidecar.UNFINISHED):
             with contextlib.suppress(tf.errors.OpError):

@@ -288,7 +288,7 @@ FAULTS = [
     ("t.jsonl", '{"a": 1}\n{}\n', {}, 'line 2: column "a" has no value'),
     ("t.jsonl", '{"a": ' + "[" * 10**5, {}, "line 1: .*nested"),
     ("t.parquet", parquet({"a": [1, 2, None]}), {}, 'row 2: column "a" has no value'),
-    ("t.parquet", parquet({"a": [1]})[:-20], {}, "not a sound Parquet file"),
+    ("t.parquet", parquet({"a": [1]})[:-20], {}, "not a valid Parquet file"),
 ]
 
 
