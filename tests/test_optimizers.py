@@ -189,3 +189,21 @@ def test_a_step_allocates_nothing_near_the_size_of_the_table():
 def test_a_bad_option_is_named(kind, argument):
     with pytest.raises(ValueError, match=f"`{argument}` must be"):
         kind(0.1, **{argument: -1.0})
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_sparse_step_compiles_with_xla(optimizer):
+    def trained(xla):
+        table = keras.Variable(np.arange(10.0).reshape(5, 2), dtype="float32", name="embeddings")
+        stepper = optimizer(0.1)
+        stepper.build([table])
+
+        def step(ids):
+            with tf.GradientTape() as tape:
+                loss = tf.gather(table.value, ids) ** 2
+            stepper.apply(tape.gradient(loss, [table]), [table])
+
+        tf.function(step, jit_compile=xla, autograph=False)(tf.constant([1, 1, 4]))
+        return table.numpy()
+
+    np.testing.assert_allclose(trained(True), trained(False), atol=1e-5)

@@ -15,6 +15,12 @@ def copy_keras_mask(source: Any, target: Any) -> Any:
     return target
 
 
+def may_be_in_xla() -> bool:
+    """False only if it is certain that XLA will not compile the ops that are being built."""
+    context = getattr(tf.__internal__, "get_enclosing_xla_context", None)
+    return context is None or context() is not None
+
+
 def owner_of(handle: tf.Tensor) -> Any:
     """The variable or lookup table behind a tensor that a function captured, else `None`."""
     reference = getattr(handle, "_parent_trackable", None)

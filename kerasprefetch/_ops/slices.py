@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasprefetch._compat import graphs
 from kerasprefetch._ops import devices, replicas
 
 
@@ -47,8 +48,18 @@ def split(gradient: tf.Tensor | tf.IndexedSlices) -> tuple[tf.Tensor | None, tf.
     return gradient.indices, gradient.values
 
 
+def gather(source: tf.Variable | tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`tf.gather` for a vector of rows."""
+    plain_cpu = not (devices.on_gpu() or devices.exporting() or graphs.may_be_in_xla())
+    if plain_cpu and isinstance(source, tf.Variable):
+        # For rows that lie far apart, this op takes a quarter less time. XLA lacks it, and with
+        # int32 indices it refuses a table of 2^31 values.
+        return source.gather_nd(tf.expand_dims(tf.cast(rows, tf.int64), 1))
+    return tf.gather(source, rows)
+
+
 def read(variable: tf.Variable, rows: tf.Tensor | None) -> tf.Tensor:
-    return variable.read_value() if rows is None else tf.gather(replicas.own_copy(variable), rows)
+    return variable.read_value() if rows is None else gather(replicas.own_copy(variable), rows)
 
 
 def write(variable: tf.Variable, rows: tf.Tensor | None, values: tf.Tensor) -> tf.Tensor:

@@ -131,7 +131,7 @@ def dtype_of(values: Any) -> tf.DType | None:
     """The dtype that fits flat `values`, or `None` if they do not determine one."""
     if _is_typed(values) and values.dtype.kind in "biufc":
         return tf.as_dtype(values.dtype)
-    first = next((value for value in values if not _is_missing(value)), None)
+    first = next((value for value in values if not is_missing(value)), None)
     if first is None or isinstance(first, _TEXT):
         return None if first is None else tf.string
     kinds = {kind for kind in _kinds(values) if issubclass(kind, (numbers.Number, *_BOOL))}
@@ -147,8 +147,11 @@ def dtype_of(values: Any) -> tf.DType | None:
     return tf.int32 if fits else tf.int64
 
 
-def _is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, (float, np.floating)) and value != value)
+def is_missing(value: Any) -> bool:
+    """Whether `value` is `None`, NaN or `pandas.NA`."""
+    if isinstance(value, (float, np.floating)):
+        return bool(value != value)
+    return value is None or type(value).__name__ == "NAType"
 
 
 def to_array(flat: Flat, dtype: tf.DType, demand: str, *, any_number: bool = False) -> np.ndarray:
@@ -164,7 +167,7 @@ def to_array(flat: Flat, dtype: tf.DType, demand: str, *, any_number: bool = Fal
     if not all(issubclass(kind, allowed) for kind in kinds):
         wrong = [i for i, value in enumerate(values) if not isinstance(value, allowed)]
         # pandas makes floats of a whole column of integers that has one gap.
-        index = next((i for i in wrong if _is_missing(values[i])), wrong[0])
+        index = next((i for i in wrong if is_missing(values[i])), wrong[0])
         types = ", ".join(sorted(kind.__name__ for kind in kinds))
         received = f"{reprlib.repr(values[index])} in the place of a value (types: {types})"
         raise flat.error(demand, received, index)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kerasprefetch._values import frames
 from kerasprefetch._values.batches import count_rows
-from kerasprefetch._values.lists import as_lists
+from kerasprefetch._values.lists import as_lists, is_missing
 from kerasprefetch.serving.fields import Field, is_numeric_array
 
 
@@ -63,15 +63,17 @@ class Signature:
         return [given[name] for name in names]
 
     def _with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """`given`, with a default in the place of each absent input and of each `None` row."""
+        """`given`, with a default in the place of each absent input and of each missing row."""
         filled = dict(given)
         present = [given[f.name] for f in self.inputs if given.get(f.name) is not None]
         for name, default in self.defaults.items() if present else ():
             value = given.get(name)
             if value is None:
                 filled[name] = [default] * (count_rows(present[0]) or 0)
-            elif not is_numeric_array(value) and isinstance(rows := as_lists(value), list | tuple):
-                filled[name] = [default if row is None else row for row in rows]
+            elif is_numeric_array(value) and not np.isnan(value).any():
+                continue
+            elif isinstance(rows := as_lists(value), list | tuple):
+                filled[name] = [default if is_missing(row) else row for row in rows]
         return filled
 
     def _is_sparse_parts(self, value: Mapping[str, Any]) -> bool:

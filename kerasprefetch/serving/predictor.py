@@ -37,7 +37,7 @@ class Predictor:
         Args:
             *inputs: For each input, a list with an entry for each row, an array or a tensor.
                 One dict, pandas or Arrow table, or tuple of them works too. An input for which
-                the export has a default may be left out, or hold `None` in some rows.
+                the export has a default may be left out, or hold `None` or NaN for some rows.
             **named_inputs: The same, by name.
 
         Returns:

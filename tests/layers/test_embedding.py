@@ -160,6 +160,6 @@ def test_the_ops_for_a_gpu_have_kernels_there_and_give_the_same_step(combiner, w
 
     (ours, graph), (expected, _) = trained(gpu.beside_a_gpu()), trained(contextlib.nullcontext())
     np.testing.assert_allclose(ours, expected, atol=1e-6)
-    assert gpu.host_ops(graph) == {"Const"}  # The text of an error.
+    assert not gpu.host_ops(graph)
     # This op refuses to run on a GPU under `enable_op_determinism`.
     assert "SparseTensorDenseMatMul" not in {op.type for op in graph.get_operations()}

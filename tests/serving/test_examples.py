@@ -4,6 +4,7 @@ import json
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
@@ -104,3 +105,11 @@ def test_one_default_serves_the_inputs_of_its_kind(tmp_path):
     assert predict(s=["a"], ids=[[1]])["x"] == [[0]]
     with pytest.raises(ValueError, match=r"`defaults\['ids'\]` must be \[\], since"):
         kp.export(echo(*inputs), tmp_path, defaults={"ids": [1]})
+
+
+def test_the_gaps_of_a_frame_get_the_defaults(tmp_path):
+    inputs = keras.Input((), name="x"), keras.Input((), dtype="string", name="s")
+    predict = kp.serving.load(kp.export(echo(*inputs), tmp_path, defaults={"x": 7, "s": "?"}))
+    frame = pd.DataFrame({"x": [1.5, np.nan], "s": [np.nan, "a"]})
+    for given in (frame, frame.convert_dtypes(), {k: v.to_numpy() for k, v in frame.items()}):
+        assert predict(given) == {"x": [1.5, 7], "s": ["?", "a"]}

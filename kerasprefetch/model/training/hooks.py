@@ -8,7 +8,7 @@ import keras
 from kerasprefetch.model.distribute.cluster import Cluster
 from kerasprefetch.model.training import tensorboard
 
-_PROGRESS_SECONDS = 0.05
+PROGRESS_SECONDS = 0.05
 
 
 def callback_list(
@@ -32,31 +32,35 @@ def callback_list(
 
 
 class StepHooks:
-    """Calls the callbacks around each step only as often as one of them cares."""
+    """Calls the callbacks around each step only as often as one of them cares.
+
+    Attributes:
+        watched: Whether a callback other than the progress bar is called for every step.
+    """
 
     def __init__(self, callbacks: keras.callbacks.CallbackList, kind: str, size: int | None):
         self._begin = getattr(callbacks, f"on_{kind}_batch_begin")
         self._end = getattr(callbacks, f"on_{kind}_batch_end")
         self._size = size
-        self._watched = type(callbacks) is not keras.callbacks.CallbackList or any(
+        self.watched = type(callbacks) is not keras.callbacks.CallbackList or any(
             _watches_steps(callback, kind) for callback in callbacks.callbacks
         )
         self._pending: Any = None
         self._due = 0.0
 
     def begin(self, step: int) -> None:
-        if self._watched and step != self._size:
+        if self.watched and step != self._size:
             self._begin(step)
 
     def end(self, step: int, logs: Any) -> None:
         self._pending = (step, logs)
-        if self._watched or time.monotonic() >= self._due:
+        if self.watched or time.monotonic() >= self._due:
             self.flush()
 
     def flush(self) -> None:
         if self._pending:
             self._end(*self._pending)
-            self._pending, self._due = None, time.monotonic() + _PROGRESS_SECONDS
+            self._pending, self._due = None, time.monotonic() + PROGRESS_SECONDS
 
 
 def _watches_steps(callback: keras.callbacks.Callback, kind: str) -> bool:

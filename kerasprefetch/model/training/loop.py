@@ -1,9 +1,9 @@
 """The loop over the steps of an epoch."""
 
-import functools
+import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -11,12 +11,24 @@ import tensorflow as tf
 from kerasprefetch._embedding.sharded.tables import spread_tables
 from kerasprefetch._values import batches, nests
 from kerasprefetch.model.feeding.feed import DatasetFeed, DistributedFeed, Feed, StreamFeed
-from kerasprefetch.model.training.hooks import StepHooks
+from kerasprefetch.model.training.hooks import PROGRESS_SECONDS, StepHooks
 from kerasprefetch.model.training.runtime import Runtime
 from kerasprefetch.model.training.steps import Step
 
 _Batch = tuple[Any, list[tf.Tensor]]
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
+
+
+class _Call(NamedTuple):
+    """Some steps in a row. If fewer `ran` than were `wanted`, the pass has ended."""
+
+    wanted: int
+    ran: int
+    result: Any
+
+
+def _fewer(steps: int, most: int | None) -> int:
+    return steps if most is None else min(steps, most)
 
 
 class Loop:
@@ -32,6 +44,7 @@ class Loop:
     Attributes:
         done: The number of steps of the epoch that is under way. `None` between epochs.
         total: The number of steps of all epochs.
+        planned_epochs: How many epochs the caller means to run.
         latest: The specs and the tensors of the latest step, if `keep_latest` is set.
         keep_latest: Whether `latest` is needed, which keeps the steps out of a graph loop.
     """
@@ -49,6 +62,8 @@ class Loop:
         self._cluster = feed.preparation.cluster
         self.done: int | None = None
         self.total = 0
+        self.planned_epochs = 1
+        self._at_once = 1
         self.latest: _Batch | None = None
         self.keep_latest = self._fresh = False
         self._current: tuple[Runtime, Any, Step] | None = None
@@ -81,10 +96,12 @@ class Loop:
             logs = model.get_metrics_result()  # A backup may have left no step to run.
         hooks = StepHooks(callbacks, self.kind, self.feed.size)
 
-        def run(done: int, wanted: int) -> tuple[int, Any]:
-            return self._run(wanted, functools.partial(hooks.begin, done))
+        def run(done: int, most: int | None) -> _Call:
+            if hooks.watched or not self._gains_by_graph_loop():
+                return self._run(_fewer(model.steps_per_execution, most), done, hooks)
+            return self._run_unwatched(most)
 
-        for done, result in self._calls(run, model.steps_per_execution, self._limit):
+        for done, result in self._calls(run, self._limit):
             logs = keep(result) if keep else result
             hooks.end(done - 1, logs)
             if getattr(model, _STOP_FLAGS[self.kind]):
@@ -96,7 +113,7 @@ class Loop:
     def skip_steps(self, count: int | None) -> None:
         """Begins an epoch, and only reads its first `count` batches. `epoch` goes on there."""
         self._begin_epoch()
-        for _ in self._calls(lambda *_: (int(self._next() is not None), None), 1, count):
+        for _ in self._calls(lambda *_: _Call(1, int(self._next() is not None), None), count):
             pass
         if self.latest and not self._model.run_eagerly:
             _ = self._step(self.latest[0]).run  # Tracing makes the variables of the metrics.
@@ -122,12 +139,11 @@ class Loop:
             self._start_pass()
 
     def _calls(
-        self, run: Callable[[int, int], tuple[int, Any]], at_once: int, stop: int | None
+        self, run: Callable[[int, int | None], _Call], stop: int | None
     ) -> Iterator[tuple[int, Any]]:
         """The steps so far and the result, after each call of `run`, up to `stop` or the end."""
         while (done := self.done or 0) != stop and self.feed.iterator is not None:
-            wanted = at_once if stop is None else min(at_once, stop - done)
-            ran, result = run(done, wanted)
+            wanted, ran, result = run(done, None if stop is None else stop - done)
             if ran:
                 self.done, self.total = done + ran, self.total + ran
                 yield done + ran, result
@@ -150,20 +166,40 @@ class Loop:
         self.feed.start_pass()
         self._fresh = True
 
-    def _run(self, limit: int, begin: Callable[[], None]) -> tuple[int, Any]:
-        """Calls `begin`, runs up to `limit` steps, and gives their number and their result."""
+    def _run(self, wanted: int, done: int, hooks: StepHooks) -> _Call:
+        """Runs up to `wanted` steps as one execution, which the callbacks see as one batch."""
         if self._model.steps_per_execution > 1 and self._can_loop_in_graph():
-            begin()
-            done, logs = self._step(self.feed.spec).run_many(self.feed.iterator, tf.constant(limit))
-            return int(done), logs
+            hooks.begin(done)
+            return self._run_in_graph(wanted)
         results: list[Any] = []
-        while len(results) < limit and (batch := self._next()):
+        while len(results) < wanted and (batch := self._next()):
             if not results:
-                begin()
+                hooks.begin(done)
             results.append(self._step(batch[0]).run(*batch[1]))
         if self.kind == "predict":
-            return len(results), [shard for shards in results for shard in shards]
-        return len(results), results[-1] if results else None
+            return _Call(wanted, len(results), [shard for shards in results for shard in shards])
+        return _Call(wanted, len(results), results[-1] if results else None)
+
+    def _run_in_graph(self, wanted: int) -> _Call:
+        ran, logs = self._step(self.feed.spec).run_many(self.feed.iterator, tf.constant(wanted))
+        return _Call(wanted, int(ran), logs)
+
+    def _run_unwatched(self, most: int | None) -> _Call:
+        """Runs as many steps as fit between two updates of the progress bar."""
+        start = time.perf_counter()
+        call = self._run_in_graph(_fewer(self._at_once, most))
+        fitting = int(call.wanted * PROGRESS_SECONDS / (time.perf_counter() - start))
+        self._at_once = max(1, min(fitting, 2 * self._at_once))
+        return call
+
+    def _gains_by_graph_loop(self) -> bool:
+        # This goes by counts and not by the clock, so that a seeded run can be repeated.
+        steps = max(self.total, self.planned_epochs * (self.size or 0))
+        return (
+            self._model.steps_per_execution == 1
+            and self._can_loop_in_graph()
+            and steps >= self._step(self.feed.spec).steps_to_repay_graph_loop
+        )
 
     def _can_loop_in_graph(self) -> bool:
         # Replicas exchange slices in collectives, which cannot change their shape within one call.

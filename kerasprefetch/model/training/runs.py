@@ -45,7 +45,9 @@ def fit(
         callbacks.on_train_begin()
         cluster = Cluster(model.distribute_strategy)
         restored = cluster.resume(model, _compat.take_restored_epoch(model))
-        for epoch in range(restored or progress.epoch, epochs):
+        remaining = range(restored or progress.epoch, epochs)
+        training.planned_epochs = len(remaining)
+        for epoch in remaining:
             progress.epoch = epoch
             progress.reset_metrics()
             for callback in callbacks.callbacks:

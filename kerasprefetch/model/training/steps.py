@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 
 from kerasprefetch._compat import training as _compat
 from kerasprefetch._embedding.sharded import lookups
-from kerasprefetch._ops import replicas
+from kerasprefetch._ops import devices, replicas
 from kerasprefetch._values import nests
 from kerasprefetch.model.distribute.cluster import Cluster, lost_workers_explained
 from kerasprefetch.model.splitting.cut import Cut
@@ -83,6 +84,15 @@ class Step:
         # Callbacks must decide alike on every worker.
         sums = replicas.add([tf.cast(value, tf.float32) for value in tf.nest.flatten(result)])
         return tf.nest.pack_sequence_as(result, [total / replicas.count() for total in sums])
+
+    @functools.cached_property
+    def steps_to_repay_graph_loop(self) -> float:
+        """After how many steps `run_many` would have saved the time that it takes to prepare."""
+        logs = tf.nest.flatten(self._traced.structured_outputs)
+        if devices.on_gpu() or not all(isinstance(value, tf.Tensor) for value in logs):
+            return math.inf
+        # Optimizing one op costs about as much as returning to Python twice.
+        return 2 * len(self._traced.graph.get_operations())
 
     @functools.cached_property
     def run_many(self) -> Callable[[tf.data.Iterator, tf.Tensor], tuple[tf.Tensor, Any]]:

@@ -108,7 +108,7 @@ def test_a_mirrored_step_makes_no_tensor_as_long_as_the_table(optimizer, mirrore
     batch = toys.ragged(IDS), tf.constant(toys.CLASSES)
     step = tf.function(lambda: mirrored.run(model.train_step, (batch,)), autograph=False)
     operations = step.get_concrete_function().graph.get_operations()
-    assert "ResourceGather" in {op.type for op in operations}
+    assert "ResourceGatherNd" in {op.type for op in operations}
     assert not [op.name for op in operations for t in op.outputs if t.shape[:1] == [1009]]
 
 

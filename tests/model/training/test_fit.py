@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import keras
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
+from kerasprefetch.model.training.loop import Loop
 from tests.model import toys
 from tests.model.toys import CLASSES, IDS, TAGS, TEXTS, ragged
 
@@ -49,6 +51,27 @@ def test_training_equals_stock_keras(stock, options, split):
     toys.assert_same_weights(model.get_weights(), stock[0])
     assert history == {name: pytest.approx(values, abs=1e-5) for name, values in stock[1].items()}
     assert int(model.optimizer.iterations) == 6
+
+
+@pytest.mark.parametrize("known_size", [True, False])
+@pytest.mark.parametrize("limit", [None, 170])
+def test_a_long_run_loops_in_the_graph_unless_watched_and_ends_alike(known_size, limit):
+    data = toys.texts().repeat(70 if limit is None else 300)
+    data = data if known_size else data.filter(lambda *_: True)
+
+    def train(callbacks):
+        model = compiled(toys.classifier(), keras.optimizers.SGD(0.01), metrics=["accuracy"])
+        options = {"steps_per_epoch": limit, "callbacks": callbacks, "verbose": 0}
+        with mock.patch.object(Loop, "_run_in_graph", autospec=True) as in_graph:
+            in_graph.side_effect = run_in_graph
+            history = model.fit(data, epochs=4, **options).history
+        return in_graph.called, [history, model.get_weights(), int(model.optimizer.iterations)]
+
+    run_in_graph, seen = Loop._run_in_graph, Recorder()
+    (looped, found), (looped_if_watched, expected) = train([]), train([seen])
+    assert looped and not looped_if_watched
+    assert seen.ended == list(range(limit or 210)) * 4
+    toys.assert_close(found, expected, atol=1e-6)
 
 
 def test_every_kind_of_data_trains_alike(stock):
