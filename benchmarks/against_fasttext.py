@@ -135,8 +135,9 @@ def fasttext(folder: Path, name: str, settings: dict[str, Any]) -> Figures:
 def fasttext_banking(folder: Path) -> Figures:
     """An epoch costs the difference between a long run and a short one, which leaves set-up out."""
     full = fasttext(folder, "banking77", FASTTEXT_BANKING)
-    short = fasttext(folder, "banking77", FASTTEXT_BANKING | {"epoch": 5})
-    each = (full["seconds"] - short["seconds"]) / (FASTTEXT_BANKING["epoch"] - 5)
+    # fastText looks for the end of training ten times per second, so the runs differ by a lot.
+    short, long = (fasttext(folder, "banking77", FASTTEXT_BANKING | {"epoch": n}) for n in (5, 105))
+    each = (long["seconds"] - short["seconds"]) / 100
     return {"seconds": full["seconds"], "seconds per epoch": each, "accuracy": full["accuracy"]}
 
 
