@@ -71,8 +71,8 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--dropout", type=float, default=0.1)
-    parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--runs", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--only", choices=["unbucketed", "bucketed"])
     args = parser.parse_args()
 

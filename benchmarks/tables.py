@@ -5,6 +5,7 @@ python -m benchmarks.tables --data-dir DIR
 
 import csv
 import functools
+import itertools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,14 +18,18 @@ from benchmarks import harness
 BATCH, WIDTH, STEPS, FEATURES = 512, 16, 100, 26
 
 
-def _ms_per_step(run: Callable[[int], object]) -> float:
-    """The median of three rounds of `STEPS` steps, after one that warms up."""
-    times = []
-    for number in range(4):
+Run = Callable[[int], object]
+ROUNDS = 8
+
+
+def _ms_per_step(*runs: Run) -> list[float]:
+    """Each run's median over rounds of `STEPS` steps. They take turns, and the first warms up."""
+    times = np.zeros((ROUNDS, len(runs)))
+    for number, side in np.ndindex(times.shape):
         start = time.perf_counter()
-        run(number)
-        times.append(time.perf_counter() - start)
-    return float(np.median(times[1:])) / STEPS * 1e3
+        runs[side](number)
+        times[number, side] = time.perf_counter() - start
+    return list(np.median(times[1:], axis=0) / STEPS * 1e3)
 
 
 def _draw(rng: np.random.Generator, size: int, new: bool) -> np.ndarray:
@@ -32,7 +37,9 @@ def _draw(rng: np.random.Generator, size: int, new: bool) -> np.ndarray:
     return rng.integers(2**40, 2**62, size) if new else rng.zipf(1.1, size) % 10**6 * 7919
 
 
-def _step(num_rows: int, dynamic: bool, dtype: str, new: bool, per_row: int) -> float:
+def _step(
+    num_rows: int, dynamic: bool, dtype: str, new: bool, per_row: int, hidden: tuple[int, ...] = ()
+) -> Run:
     import keras
     import tensorflow as tf
 
@@ -50,6 +57,8 @@ def _step(num_rows: int, dynamic: bool, dtype: str, new: bool, per_row: int) -> 
             table(typed(_draw(rng, 2**18, True))[None], training=True)
     else:
         pooled = kp.layers.EmbeddingBag(num_rows, WIDTH)(kp.layers.RaggedHashing(num_rows)(keys))
+    for units in hidden:
+        pooled = keras.layers.Dense(units, "relu")(pooled)
     model = keras.Model(keys, keras.layers.Dense(1)(pooled))
     model.compile(kp.optimizers.RowwiseAdagrad(), "mse")
 
@@ -57,24 +66,25 @@ def _step(num_rows: int, dynamic: bool, dtype: str, new: bool, per_row: int) -> 
         values = typed(_draw(rng, BATCH * per_row, new))
         return tf.RaggedTensor.from_row_lengths(values, [per_row] * BATCH), tf.ones([BATCH])
 
-    rounds = [[batch() for _ in range(STEPS)] for _ in range(4)]
+    rounds = [[batch() for _ in range(STEPS)] for _ in range(ROUNDS)]
     step = tf.function(model.train_step, autograph=False)
-    return _ms_per_step(lambda number: [step(each) for each in rounds[number]])
+    return lambda number: [step(each) for each in rounds[number]]
 
 
 def dynamic(_: Path) -> None:
     print(f"ms per step of {BATCH} rows at 2**18 rows of width {WIDTH}: hashed, dynamic, ratio")
-    for dtype, per_row in (("int64", 1), ("int64", 10), ("string", 10)):
-        for new in (False, True):
-            hashed, ours = (_step(2**18, side, dtype, new, per_row) for side in (False, True))
-            name = f"{per_row} {dtype} per row, {'all new' if new else 'Zipf'}"
-            print(f"  {name:30}{hashed:7.2f}{ours:7.2f}{ours / hashed:7.2f}", flush=True)
+    kinds = [("int64", 1), ("int64", 10), ("string", 10)]
+    for hidden, (dtype, per_row), new in itertools.product([(), (256, 128)], kinds, [False, True]):
+        sides = (_step(2**18, side, dtype, new, per_row, hidden) for side in (False, True))
+        hashed, ours = _ms_per_step(*sides)
+        name = f"{hidden=}, {per_row} {dtype} per row, {'all new' if new else 'Zipf'}"
+        print(f"  {name:50}{hashed:7.2f}{ours:7.2f}{ours / hashed:7.2f}", flush=True)
 
 
 def capacity(_: Path) -> None:
     print("ms per step of a full DynamicEmbedding, 10 int64 per row: 2**18 rows, 2**24, ratio")
     for new in (False, True):
-        small, large = (_step(2**bits, True, "int64", new, 10) for bits in (18, 24))
+        small, large = _ms_per_step(*(_step(2**bits, True, "int64", new, 10) for bits in (18, 24)))
         print(f"  {'all new' if new else 'Zipf':30}{small:7.2f}{large:7.2f}{large / small:7.2f}")
 
 
@@ -94,9 +104,10 @@ def _ours(per_row: int) -> harness.Figures:
     model = kp.Model(inputs, keras.layers.Dense(1)(keras.layers.Dense(64, "relu")(x)))
     model.compile(kp.optimizers.RowwiseAdagrad(), keras.losses.BinaryCrossentropy(True))
     rows = functools.partial(tf.RaggedTensor.from_row_lengths, row_lengths=[per_row] * BATCH)
-    batches = [(tuple(map(rows, ids)), tf.ones([BATCH, 1])) for ids in _clicks(per_row)]
-    data = tf.data.experimental.from_list(batches).cache().repeat(STEPS // len(batches))
-    return {"ms": _ms_per_step(lambda _: model.fit(data, verbose=0))}
+    data = tf.data.Dataset.from_tensor_slices(tuple(np.stack(_clicks(per_row), axis=1)))
+    data = data.map(lambda *ids: (tuple(map(rows, ids)), tf.ones([BATCH, 1])))
+    data = data.cache().repeat(STEPS // len(data))
+    return {"ms": _ms_per_step(lambda _: model.fit(data, verbose=0))[0]}
 
 
 def _torch(per_row: int) -> harness.Figures:
@@ -116,7 +127,7 @@ def _torch(per_row: int) -> harness.Figures:
             nn.functional.binary_cross_entropy_with_logits(head(x), labels).backward()
             optimizer.step()
 
-    return {"ms": _ms_per_step(run)}
+    return {"ms": _ms_per_step(run)[0]}
 
 
 def against_torch(_: Path) -> None:

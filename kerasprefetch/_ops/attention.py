@@ -36,8 +36,9 @@ class Layout:
         return with_gradient(values, [padded], lambda dy: [self._pad(_like(dy, values))])
 
     def _pad(self, values: tf.Tensor) -> tf.Tensor:
-        values = tf.concat([values, tf.zeros([1, *values.shape[1:]], values.dtype)], axis=0)
-        return tf.gather(tf.reshape(values, [-1, values.shape[-1]]), self._sources)
+        values = tf.pad(values, [[0, 1], [0, 0], [0, 0]])
+        width = values.shape[-1] or tf.shape(values)[-1]
+        return tf.gather(tf.reshape(values, [-1, width]), self._sources)
 
     def _unpad(self, padded: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(padded, [-1, padded.shape[-1]]), self._cells)

@@ -119,3 +119,15 @@ def test_a_block_returns_its_scores_through_predict_a_file_and_an_export(tmp_pat
     assert_close(model.predict(QUERY, batch_size=3, verbose=0).to_list(), expected)
     served = kp.serving.load(kp.export(model, tmp_path / "export"))
     assert_close(served(QUERY), expected)
+
+
+def test_dropout_drops_each_weight_by_itself_and_scales_the_others():
+    layer = layers.MultiHeadAttention(1, 3, dropout=0.25, use_bias=False)
+    query, value = batch([3, 0, 1] * 200), batch([1] * 600, 1)
+    wrapped = Padded(layer)
+    whole = wrapped(query, value).values.numpy()
+    factors = wrapped(query, value, training=True).values.numpy() / whole
+    kept = factors[:, :1] != 0
+    np.testing.assert_allclose(factors, np.broadcast_to(kept / 0.75, factors.shape), rtol=1e-2)
+    assert kept.mean() == pytest.approx(0.75, abs=0.05)
+    assert (kept[0::4] != kept[1::4]).any()

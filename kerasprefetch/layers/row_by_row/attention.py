@@ -116,7 +116,12 @@ def _project_tokens(
     )
     if layer.dropout:
         (dropout,) = (part for part in kinds.parts_of(layer) if isinstance(part, layers.Dropout))
-        weights = dropout(scores, training=training)
+        if training is True:
+            # Drawing for the real queries alone, and outside of the gradient, is much cheaper.
+            shape = [tf.shape(query.values)[0], layer.num_heads, tf.shape(scores)[3]]
+            weights = scores * queries.pad(dropout(tf.ones(shape, scores.dtype), training=True))
+        else:
+            weights = dropout(scores, training=training)
     mixed = queries.unpad(weights @ keys.pad(_project(layer.value_dense, value, run_part)))
     return _project(layer.output_dense, query.with_values(mixed), run_part), scores
 
