@@ -134,7 +134,7 @@ def against_torch(_: Path) -> None:
     for per_row in (1, 5):
         print(f"A step of {BATCH} rows with {FEATURES} features of {per_row} ids per row, Adagrad")
         sides = {"kerasprefetch": _ours, "PyTorch, sparse=True": _torch}
-        harness.alternate({k: functools.partial(v, per_row) for k, v in sides.items()}, runs=1)
+        harness.alternate({k: functools.partial(v, per_row) for k, v in sides.items()}, runs=3)
 
 
 def accuracy(folder: Path) -> None:
