@@ -29,7 +29,7 @@ docs: .venv/.dev
 test-oldest:
 	$(PYTHON) -m venv --upgrade-deps .venv-oldest
 	.venv-oldest/bin/python -m pip install -q -e ".[dev]" tensorflow==2.20.0 keras==3.12.0 \
-		numpy==1.26.0 pyarrow==18.0.0 tensorflow-datasets==4.9.10 tensorflow-serving-api==2.20.0
+		numpy==1.26.0 pyarrow==19.0.0 tensorflow-datasets==4.9.10 tensorflow-serving-api==2.20.0
 	.venv-oldest/bin/python -m pytest -q -n 2 --dist worksteal
 
 bench: .venv/.bench

@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 
 import kerasprefetch as kp
+from tests.versions import needs_recent_keras
 
 STORED = Path(__file__).parent / "stored"
 ANSWERS = json.loads((STORED / "answers_v1.json").read_text("utf-8"))
@@ -64,6 +65,7 @@ def test_a_subclassed_model_answers_and_knows_its_inputs(name):
     np.testing.assert_allclose(model(x), MODELS["subclassed"], atol=1e-5)
 
 
+@needs_recent_keras("cannot read the initializers in this file")
 def test_a_recurrent_model_and_its_weights_file_answer_and_train_on():
     model = keras.saving.load_model(STORED / "recurrent_v1.keras")
     for _ in range(2):

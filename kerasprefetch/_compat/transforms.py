@@ -90,7 +90,7 @@ def light_scan(
 
 
 def light_unbatch(dataset: tf.data.Dataset, claimed_size: int | None) -> tf.data.Dataset:
-    """`dataset.unbatch`, whose cardinality counts `claimed_size` rows a batch and never checks."""
+    """`dataset.unbatch`, whose cardinality counts `claimed_size` rows per batch, unchecked."""
     spec = dataset.element_spec
     encode, _ = _trace(lambda batch: tuple(structure.to_batched_tensor_list(spec, batch)), spec)
     row_spec = tf.nest.map_structure(lambda part: part._unbatch(), spec)
@@ -108,15 +108,15 @@ def mark_last(dataset: tf.data.Dataset) -> tf.data.Dataset:
     Each element is doubled, so that `a b c` can be batched as `ab bc c`. `Dataset.window` would
     lose either the cardinality or the means to checkpoint.
     """
-    box_spec = tf.OptionalSpec(dataset.element_spec)
+    optional_spec = tf.OptionalSpec(dataset.element_spec)
 
     def twice(element: Any) -> tf.Tensor:
-        box = tf.experimental.Optional.from_value(element)
-        return tf.stack(structure.to_tensor_list(box_spec, box) * 2)
+        optional = tf.experimental.Optional.from_value(element)
+        return tf.stack(structure.to_tensor_list(optional_spec, optional) * 2)
 
     def first(window: tf.Tensor) -> Any:
-        box = structure.from_compatible_tensor_list(box_spec, [window[0]])
-        return box.get_value(), tf.shape(window)[0] == 1
+        optional = structure.from_compatible_tensor_list(optional_spec, [window[0]])
+        return optional.get_value(), tf.shape(window)[0] == 1
 
     return light_map(light_unbatch(light_map(dataset, twice), 2).skip(1).batch(2), first)
 

@@ -49,7 +49,7 @@ class PlainTable(Table):
 
     def read(self, ids: tf.Tensor) -> tf.Tensor:
         source = replicas.own_copy(self.variable.value)
-        rows = slices.gather(source, ids)
+        rows = tf.gather(source, ids)
         if isinstance(source, tf.Variable):  # In a stateless call it is a tensor.
             shape = tf.constant(source.shape.as_list(), ids.dtype)
             rows = tapes.with_gradient(

@@ -48,18 +48,16 @@ def split(gradient: tf.Tensor | tf.IndexedSlices) -> tuple[tf.Tensor | None, tf.
     return gradient.indices, gradient.values
 
 
-def gather(source: tf.Variable | tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """`tf.gather` for a vector of rows."""
-    plain_cpu = not (devices.on_gpu() or devices.exporting() or graphs.may_be_in_xla())
-    if plain_cpu and isinstance(source, tf.Variable):
-        # For rows that lie far apart, this op takes a quarter less time. XLA lacks it, and with
-        # int32 indices it refuses a table of 2^31 values.
-        return source.gather_nd(tf.expand_dims(tf.cast(rows, tf.int64), 1))
-    return tf.gather(source, rows)
-
-
 def read(variable: tf.Variable, rows: tf.Tensor | None) -> tf.Tensor:
-    return variable.read_value() if rows is None else gather(replicas.own_copy(variable), rows)
+    """The values of `rows`, for uses that need no gradient."""
+    if rows is None:
+        return variable.read_value()
+    source = replicas.own_copy(variable)
+    if devices.on_gpu() or graphs.may_be_in_xla() or not isinstance(source, tf.Variable):
+        return tf.gather(source, rows)
+    # For rows that lie far apart, this op takes a quarter less time. But XLA lacks it, its gradient
+    # can fail across a `tf.function`, and with int32 indices it refuses a table of 2^31 values.
+    return source.gather_nd(tf.expand_dims(tf.cast(rows, tf.int64), 1))
 
 
 def write(variable: tf.Variable, rows: tf.Tensor | None, values: tf.Tensor) -> tf.Tensor:

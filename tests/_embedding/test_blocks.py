@@ -5,6 +5,7 @@ import tensorflow as tf
 
 import kerasprefetch as kp
 from kerasprefetch._embedding import blocks, initial, replicated
+from tests.versions import needs_recent_keras
 
 VECTORS = np.random.default_rng(0).normal(size=(50, 3))
 
@@ -69,6 +70,7 @@ def test_a_table_of_another_size_refuses_the_file(tmp_path):
         model_with(rows=51).load_weights(tmp_path / "m.weights.h5")
 
 
+@needs_recent_keras("offers no safe way to read a part of a weight")
 def test_saving_and_loading_never_hold_the_whole_table(tmp_path, monkeypatch):
     model, sizes = model_with(), []
     for module, name in ((np, "array"), (np, "empty")):

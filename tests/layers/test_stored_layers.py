@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras import layers
 
 import kerasprefetch as kp
+from tests.versions import RECENT_KERAS
 
 STORED = Path(__file__).parent.parent / "stored"
 IDS = tf.ragged.constant([[1, 2, 3], [], [4, 0]], tf.int64)
@@ -39,8 +40,10 @@ def test_a_stored_model_and_its_weights_answer_as_they_did(make):
     path, fresh = STORED / make.__name__, make()
     fresh.load_weights(f"{path}.weights.h5")
     expected = json.loads(path.with_suffix(".json").read_text())
-    for model in (fresh, keras.saving.load_model(f"{path}.keras")):
-        np.testing.assert_allclose(model(IDS), expected, atol=1e-5)
+    np.testing.assert_allclose(fresh(IDS), expected, atol=1e-5)
+    if RECENT_KERAS:  # An older one cannot read the initializers in these files.
+        loaded = keras.saving.load_model(f"{path}.keras")
+        np.testing.assert_allclose(loaded(IDS), expected, atol=1e-5)
 
 
 def test_the_hash_of_a_cross_is_unchanged():

@@ -27,13 +27,13 @@ TOKENS = [["b", "zebra", "a"], []]
 
 
 class Subclassed(keras.Model):
-    def __init__(self, front=None):
+    def __init__(self, first=None):
         super().__init__()
-        self.front = front or keras.layers.Identity()
+        self.first = first or keras.layers.Identity()
         self.bag, self.dropout = kp.layers.EmbeddingBag(8, 2), keras.layers.Dropout(0.9)
 
     def call(self, ids, training=True):
-        return self.dropout(self.bag(self.front(ids)), training=training)
+        return self.dropout(self.bag(self.first(ids)), training=training)
 
 
 class FileLookup(keras.layers.Layer):
@@ -127,16 +127,16 @@ def preprocessing_in_front(folder):
 
 
 def preprocessing_model_in_front(folder):
-    front = keras.Sequential([ragged_input("tokens", "string"), kp.layers.RaggedHashing(8)])
+    first = keras.Sequential([ragged_input("tokens", "string"), kp.layers.RaggedHashing(8)])
     model, tokens = ids_model(), ragged(TOKENS, tf.string)
     expected = model(tf.strings.to_hash_bucket_fast(tokens, 8))
-    return Case(kp.export(model, folder, preprocess=front), tokens, expected)
+    return Case(kp.export(model, folder, preprocess=first), tokens, expected)
 
 
 def chained_models(folder):
-    front = keras.Sequential([ragged_input("tokens", "string"), kp.layers.RaggedHashing(8)])
+    first = keras.Sequential([ragged_input("tokens", "string"), kp.layers.RaggedHashing(8)])
     model, tokens = ids_model(), ragged(TOKENS, tf.string)
-    return Case(kp.export(keras.Sequential([front, model]), folder), tokens, model(front(tokens)))
+    return Case(kp.export(keras.Sequential([first, model]), folder), tokens, model(first(tokens)))
 
 
 def assets(folder):

@@ -22,9 +22,14 @@ def can_walk(model: keras.Operation) -> bool:
     masks = {id(model.inputs[place]) for place in _mask_inputs(model)}
     tensors = [x for node in nodes for x in node.input_tensors if id(x) not in masks]
     tensors += [y for y in model.outputs if id(y) not in scores]
-    for x in tensors:
-        if x.shape[:1] != (None,) or None in x.shape[2:] or x.sparse or get_mask(x) is not None:
-            return False
+    if any(
+        x.shape[:1] != (None,) or None in x.shape[2:] or get_mask(x) is not None for x in tensors
+    ):
+        return False
+    # Keras 3.12 calls a product with a constant sparse, so look at where sparse tensors begin.
+    makes_sparse = any(getattr(node.operation, "sparse", False) is True for node in nodes)
+    if makes_sparse or any(x.sparse for x in model.inputs):
+        return False
     for node in nodes:
         ranks = [len(x.shape) for x in node.input_tensors if _has_time(x)]
         if not ranks or isinstance(node.operation, keras.Layer):

@@ -214,10 +214,11 @@ def test_fasttext_files(save):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_any_file_system_of_tensorflow(stream):
+    root = f"ram://tables-{stream}"
     contents = {"a/t.csv.gz": gzip.compress(b"n\n1\n"), "b/day=3/t.parquet": parquet({"n": [1]})}
     for name, content in contents.items():
-        tf.io.gfile.makedirs(f"ram://tables/{name}".rpartition("/")[0])
-        with tf.io.gfile.GFile(f"ram://tables/{name}", "wb") as file:
+        tf.io.gfile.makedirs(f"{root}/{name}".rpartition("/")[0])
+        with tf.io.gfile.GFile(f"{root}/{name}", "wb") as file:
             file.write(content)
-    assert load("ram://tables/a/*.gz", stream=stream) == {"n": [1]}
-    assert load("ram://tables/b", stream=stream) == {"n": [1], "day": [3]}
+    assert load(f"{root}/a/*.gz", stream=stream) == {"n": [1]}
+    assert load(f"{root}/b", stream=stream) == {"n": [1], "day": [3]}

@@ -145,7 +145,7 @@ def test_a_step_of_ones_own_works_with_our_optimizers_and_refuses_others():
 
 @pytest.mark.parametrize(
     ("optimizer", "name"),
-    [("lamb", "Lamb"), (lambda: kp.optimizers.LazyAdam(use_ema=True), "use_ema")],
+    [(keras.optimizers.Lamb, "Lamb"), (lambda: kp.optimizers.LazyAdam(use_ema=True), "use_ema")],
 )
 def test_an_optimizer_that_needs_the_whole_table_is_refused(optimizer, name):
     with pytest.raises(ValueError, match=f"cannot be trained with `{name}`"):

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import kerasprefetch as kp
 from tests.model import toys
+from tests.versions import RECENT_KERAS
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(12, 3)).astype("f"), np.eye(2, dtype="f")[RNG.integers(0, 2, 12)]
@@ -47,7 +48,9 @@ class Penalty(keras.Layer):
 
 def penalized(cls):
     x = keras.Input((3,))
-    head = Dense(2, "softmax", kernel_regularizer="l1", activity_regularizer="l2")
+    # An older Keras sums the activity penalty over the rows, where a recent one takes the mean.
+    activity = "l2" if RECENT_KERAS else None
+    head = Dense(2, "softmax", kernel_regularizer="l1", activity_regularizer=activity)
     return cls(x, head(Penalty()(Dense(2)(x))))
 
 
@@ -175,7 +178,6 @@ CASES = {
     "a custom compute_loss": Case(mixed_loss, replicas=True),
     "a custom step": Case(own_step, replicas=True),
     "compiling in a callback": Case(fit=lambda: {"callbacks": [Freeze()]}, replicas=True),
-    "a declared batch size": Case(fixed_batch, fit=dataset),
     "a stateful layer": Case(stateful),
     "a subclass that reads the batch size": Case(subclassed, replicas=True),
     "an absent input": Case(optional, fit=lambda: {"x": {"a": X, "b": None}}, replicas=True),
@@ -192,6 +194,8 @@ CASES = {
     ),
     "a moving average": Case(optimizer=lambda: keras.optimizers.SGD(0.5, use_ema=True)),
 }
+if RECENT_KERAS:
+    CASES["a declared batch size"] = Case(fixed_batch, fit=dataset)
 if hasattr(keras.optimizers, "MultiOptimizer"):
     CASES["two optimizers"] = Case(optimizer=two_optimizers, replicas=True)
 
