@@ -107,6 +107,11 @@ class EmbeddingBag(TableLayer):
             self.seed_generator = keras.random.SeedGenerator()
         self._start_from(weights)
 
+    @property
+    def takes_distinct_ids(self) -> bool:
+        """Whether the input pipeline should find the distinct ids, which dropout would change."""
+        return super().takes_distinct_ids and not self.dropout
+
     def compute_output_spec(
         self, ids: Any, weights: Any = None, mask: Any = None, ids_mask: Any = None, **_: Any
     ) -> keras.KerasTensor:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from kerasprefetch import _validation
 from kerasprefetch._compat import stores
-from kerasprefetch._embedding import blocks, initial, pooling, sharing
+from kerasprefetch._embedding import ahead, blocks, initial, pooling, sharing
 from kerasprefetch._embedding.plain import PlainTable
 from kerasprefetch._embedding.sharded import weights as sharded_weights
 from kerasprefetch._embedding.sharded.placement import Placement, refuse_large_copies
@@ -107,6 +107,12 @@ class TableLayer(base.RaggedLayer):
         """The table to read in `call`. While an export is traced, it is the export's copy."""
         return self._owner()._own_table.current
 
+    @property
+    def takes_distinct_ids(self) -> bool:
+        """Whether the input pipeline should find the distinct ids for this layer."""
+        plain = not (self.keyed or self.sharded) and self.input_dim < 2**31
+        return plain and not devices.on_gpu()
+
     def share(self) -> None:
         """Notes that another layer holds this one, so that a clone of both has one table."""
         self._is_shared = True
@@ -153,9 +159,16 @@ class TableLayer(base.RaggedLayer):
         )
         return PlainTable(self._table, self.name)
 
-    def _find(self, ids: tf.Tensor, training: bool) -> Found:
+    def _find(
+        self, ids: tf.Tensor, training: bool, distinct: ahead.DistinctIds | None = None
+    ) -> Found:
         """The rows of a vector of checked ids. It adds their penalty to the layer's losses."""
-        found = self.table.find(ids, bool(training))
+        if distinct is not None and self.takes_distinct_ids:
+            with tf.control_dependencies([ids]):
+                checked = tf.identity(distinct.ids.values)
+            found = Found(checked, distinct.places.values, self.table.read(checked))
+        else:
+            found = self.table.find(ids, bool(training))
         regularizer = self.embeddings_regularizer or self._owner().embeddings_regularizer
         if regularizer is not None and self.embeddings.trainable and not devices.exporting():
             penalty = self.table.penalty(regularizer, found, bool(training))
@@ -166,7 +179,8 @@ class TableLayer(base.RaggedLayer):
         """One vector per id."""
         ids = rows.unpad(ids, mask)
         flat = self.table.check(rows.flat_values(ids), self.title)
-        found = self._find(flat if flat.shape.rank == 1 else tf.reshape(flat, [-1]), training)
+        vector = flat if flat.shape.rank == 1 else tf.reshape(flat, [-1])
+        found = self._find(vector, training, ahead.known(rows.flat_values(ids)))
         vectors = tf.gather(found.vectors, found.places)
         if flat.shape.rank > 1:
             vectors = tf.reshape(vectors, [*tf.unstack(tf.shape(flat)), self.output_dim])
@@ -195,7 +209,8 @@ class TableLayer(base.RaggedLayer):
         if training and dropout:
             seed = self.seed_generator
             keep = keras.random.uniform((tf.size(flat),), dtype="float32", seed=seed) >= dropout
-        find = functools.partial(self._find, training=training)
+        distinct = ahead.known(bags.values) if keep is None else None
+        find = functools.partial(self._find, training=training, distinct=distinct)
         pooled = pooling.bag(find, flat, bags.row_splits, weights, combiner, keep)
         if keep is not None:
             pooled /= 1 - dropout

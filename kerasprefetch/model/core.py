@@ -323,7 +323,7 @@ class Model(keras.Model):
 
     def _forward(self, x: Any, training: bool) -> Any:
         if isinstance(x, Preprocessed):
-            return x.rest(cut.with_masks(x.values), training=training)
+            return x.rest(cut.rest_inputs(x.values), training=training)
         return self(x, training=training) if _compat.takes_training(self) else self(x)
 
     def _log(self, loss: Any, x: Any, y: Any, y_pred: Any, weights: Any) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Preparation:
             return shard
         x, y, weights = keras.utils.unpack_x_y_sample_weight(shard)
         weights = self.class_weights(y, weights) if self.class_weights else weights
-        return batches.pack(self.cut.run(x) if self.cut else x, y, weights)
+        return batches.pack(self.cut.run(x, find_ids=True) if self.cut else x, y, weights)
 
 
 def _none_for_optional(part: Any) -> Any:

@@ -2,18 +2,28 @@
 
 import collections
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from kerasprefetch import specs
 from kerasprefetch._compat import training as _compat
+from kerasprefetch._embedding import ahead
 from kerasprefetch.model import functional
 from kerasprefetch.model.feeding import inputs
 from kerasprefetch.model.splitting import purity
 
-Crossing = dict[str, tuple[Any, Any]]
+
+class Crossed(NamedTuple):
+    """A tensor that crosses the cut, and what a dataset would not carry along with it."""
+
+    value: Any
+    mask: tf.Tensor | None
+    distinct: ahead.DistinctIds | None
+
+
+Crossing = dict[str, Crossed]
 
 
 class Cut:
@@ -39,16 +49,27 @@ class Cut:
             for node in _models_at_the_cut(graph, self._preprocessing, self._others)
         }
         self._inner = {node: cut for node, cut in inner.items() if cut.moves_something}
-        readers = [node for node in self._others if node not in self._inner]
+        self._readers = [node for node in self._others if node not in self._inner]
         self._crossing = _name(
-            graph, self._preprocessing, _crossing(graph, self._preprocessing, readers)
+            graph, self._preprocessing, _crossing(graph, self._preprocessing, self._readers)
         )
         self.moves_something: bool = bool(self._preprocessing or self._inner)
 
-    def run(self, x: Any) -> Crossing:
-        """Runs the preprocessing, and gives each tensor that crosses the cut, with its mask."""
-        crossing = self._cross(inputs.conform(self._graph, x))
-        return {name: (value, _compat.get_mask(value)) for name, value in crossing.items()}
+    def run(self, x: Any, find_ids: bool = False) -> Crossing:
+        """Runs the preprocessing. `find_ids` adds the distinct ids of what a table layer reads."""
+        wanted = self._table_inputs() if find_ids else {}
+        return {
+            name: Crossed(x, _compat.get_mask(x), ahead.find(x) if name in wanted else None)
+            for name, x in self._cross(inputs.conform(self._graph, x)).items()
+        }
+
+    def _table_inputs(self) -> dict[str, keras.KerasTensor]:
+        tables = [n for n in self._readers if getattr(n.operation, "takes_distinct_ids", False)]
+        read = {id(node.input_tensors[0]) for node in tables}
+        found = {name: tensor for name, tensor in self._crossing.items() if id(tensor) in read}
+        for node, cut in self._inner.items():
+            found |= _prefixed(node, cut._table_inputs())
+        return found
 
     def _cross(self, x: Any) -> dict[str, Any]:
         values = _start(self._graph, x)
@@ -65,7 +86,7 @@ class Cut:
 
         Only a run tells which tensors are ragged: many layers drop the flag from symbolic ones.
         """
-        return self._rest(make, {name: part for name, (part, _) in spec.items()}, None)
+        return self._rest(make, {name: part.value for name, part in spec.items()}, None)
 
     def _rest(
         self, make: Callable[..., keras.Model], spec: dict[str, Any], name: str | None
@@ -91,20 +112,22 @@ class Cut:
         return entries
 
 
-def with_masks(crossing: Crossing) -> Any:
+def rest_inputs(crossing: Crossing) -> Any:
     """What `Cut.run` gave as the inputs of the rest: one tensor, or a dict of them."""
-    for value, mask in crossing.values():
+    for value, mask, distinct in crossing.values():
         if mask is not None:
             _compat.set_mask(value, mask)
-    return _unwrap({name: value for name, (value, _) in crossing.items()})
+        if distinct is not None:
+            ahead.attach(value, distinct)
+    return _unwrap({name: part.value for name, part in crossing.items()})
 
 
 def unpadded(crossing: Crossing) -> Any:
-    """Like `with_masks` for a dataset, which drops masks. The rest pads and masks the rows anew."""
+    """Like `rest_inputs` for a dataset, which drops masks. The rest pads and masks rows anew."""
     return _unwrap(
         {
             name: value if mask is None else tf.ragged.boolean_mask(value, mask)
-            for name, (value, mask) in crossing.items()
+            for name, (value, mask, _) in crossing.items()
         }
     )
 

@@ -17,6 +17,9 @@ from kerasprefetch.model.training.steps import Step
 
 _Batch = tuple[Any, list[tf.Tensor]]
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
+# A shorter run never repays a graph loop. It is not traced to find that out, because the pipeline
+# works during the tracing only if it has been asked for a batch.
+_FEWEST_STEPS_FOR_GRAPH_LOOP = 150
 
 
 class _Call(NamedTuple):
@@ -198,6 +201,7 @@ class Loop:
         return (
             self._model.steps_per_execution == 1
             and self._can_loop_in_graph()
+            and steps >= _FEWEST_STEPS_FOR_GRAPH_LOOP
             and steps >= self._step(self.feed.spec).steps_to_repay_graph_loop
         )
 

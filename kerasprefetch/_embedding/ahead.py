@@ -1,0 +1,36 @@
+"""Finding a batch's distinct ids in the input pipeline, which runs beside the step.
+
+It is the largest single cost of a step on long texts. The result travels on the tensor of ids, as a
+Keras mask does, so ids that a layer has changed on the way simply come without one.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from kerasprefetch._ops import rows, slices
+
+
+class DistinctIds(NamedTuple):
+    """What `slices.unique` gives. Each part is one ragged row, since it has no batch axis."""
+
+    ids: tf.RaggedTensor
+    places: tf.RaggedTensor
+
+
+def find(ids: rows.AnyTensor | None) -> DistinctIds | None:
+    """The distinct values of ragged ids, as int32. They hold only once the ids are checked."""
+    if not isinstance(ids, tf.RaggedTensor) or not ids.dtype.is_integer:
+        return None
+    parts = slices.unique(tf.cast(tf.reshape(ids.flat_values, [-1]), tf.int32))
+    return DistinctIds(*(rows.from_splits(p, tf.stack([0, tf.size(p)])) for p in parts))
+
+
+def attach(ids: tf.RaggedTensor, distinct: DistinctIds) -> None:
+    """Makes `distinct` known to the table layers that are given these very ids."""
+    ids.flat_values.distinct_ids = distinct
+
+
+def known(flat_ids: tf.Tensor) -> DistinctIds | None:
+    """What has been attached to the ids that have these flat values."""
+    return getattr(flat_ids, "distinct_ids", None)
