@@ -114,6 +114,12 @@ def as_rows(value: Any) -> Any:
         return tf.ragged.constant(value)
 
 
+def ragged_lists(*values: Any) -> list[Any]:
+    """`values`, with each list whose rows differ in length as a ragged tensor."""
+    converted = [as_rows(value) if isinstance(value, list) else value for value in values]
+    return [new if is_variable(new) else old for old, new in zip(values, converted, strict=True)]
+
+
 def _unpad(labels: Any, predictions: tf.Tensor, weights: Any, mask: Any) -> tuple[Any, Any, Any]:
     """Makes dense predictions ragged, and drops the same places from what is padded like them."""
     if predictions.shape.rank < 2:

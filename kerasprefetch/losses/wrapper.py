@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from kerasprefetch import _validation
+from kerasprefetch._ops import labels
 from kerasprefetch.losses import reductions, stock
 
 
@@ -21,6 +22,7 @@ class Wrapper(keras.Loss):
         super().__init__(name or self.loss.name, self.loss.reduction, self.loss.dtype)
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        y_true, y_pred, sample_weight = labels.ragged_lists(y_true, y_pred, sample_weight)
         if self.reduction in reductions.UNREDUCED:
             return self._unreduced(y_true, y_pred, sample_weight)
         return reductions.reduce(self.sum_and_count(y_true, y_pred, sample_weight), self.reduction)

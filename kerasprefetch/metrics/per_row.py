@@ -43,6 +43,7 @@ class PerRow(Wrapper):
             hints.set_higher_is_better(self)
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        y_true, y_pred, sample_weight = labels.ragged_lists(y_true, y_pred, sample_weight)
         mask = _compat.get_mask(y_pred)
         if mask is None and not labels.is_variable(y_true, y_pred, sample_weight):
             self.metric.update_state(y_true, y_pred, sample_weight=sample_weight)

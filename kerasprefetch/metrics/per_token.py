@@ -35,7 +35,8 @@ class PerToken(Wrapper):
     """
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        y_true, y_pred, sample_weight = self._tokens(y_true, y_pred, sample_weight)
+        given = labels.ragged_lists(y_true, y_pred, sample_weight)
+        y_true, y_pred, sample_weight = self._tokens(*given)
         self.metric.update_state(y_true, y_pred, sample_weight=sample_weight)
 
     def _tokens(self, y_true: Any, y_pred: Any, weights: Any) -> tuple[Any, Any, Any]:

@@ -172,3 +172,17 @@ def test_unnamed_ranking_metrics_are_logged_under_their_classes():
     stop.set_model(model)
     stop.on_epoch_end(0, logs)
     assert stop.monitor_op(1.0, 0.0)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "expected"),
+    [
+        (kp.losses.PerRow, (1 / 2 + 3 * 4) / 2),
+        (kp.losses.PerToken, (1 + 3 * 4) / 3),
+        (kp.metrics.PerRow, (1 / 2 + 3 * 4) / 4),
+        (kp.metrics.PerToken, (1 + 3 * 4) / 5),
+    ],
+)
+def test_lists_of_uneven_rows_are_ragged(wrap, expected):
+    found = wrap("mean_absolute_error")([[1.0, 2.0], [0.0]], [[1.0, 3.0], [4.0]], [1.0, 3.0])
+    assert float(found) == pytest.approx(expected)
