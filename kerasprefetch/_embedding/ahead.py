@@ -4,8 +4,9 @@ It is the largest single cost of a step on long texts. The result travels on the
 Keras mask does, so ids that a layer has changed on the way simply come without one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from kerasprefetch._ops import rows, slices
@@ -24,6 +25,15 @@ def find(ids: rows.AnyTensor | None) -> DistinctIds | None:
         return None
     parts = slices.unique(tf.cast(tf.reshape(ids.flat_values, [-1]), tf.int32))
     return DistinctIds(*(rows.from_splits(p, tf.stack([0, tf.size(p)])) for p in parts))
+
+
+def without(batch: Any) -> Any:
+    """A prepared batch with `None` for its distinct ids, so that every part has its rows."""
+
+    def drop(part: Any) -> Any:
+        return keras.tree.MAP_TO_NONE if isinstance(part, DistinctIds) else None
+
+    return keras.tree.traverse(drop, batch)
 
 
 def attach(ids: tf.RaggedTensor, distinct: DistinctIds) -> None:

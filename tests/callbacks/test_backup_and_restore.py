@@ -88,6 +88,21 @@ def test_data_in_memory_keeps_its_order_with_no_seed_on_another_number_of_replic
     assert times_seen.ravel().tolist() == pytest.approx([3] * 24)
 
 
+@pytest.mark.filterwarnings("error:The input pipeline")
+def test_a_model_that_preprocesses_in_the_pipeline_resumes_on_other_replicas(tmp_path):
+    def classifier(strategy):
+        with strategy.scope():
+            model = toys.classifier()
+            model.compile(keras.optimizers.SGD(0.5), toys.logits_loss())
+        return model
+
+    one, data = tf.distribute.get_strategy(), {"x": toys.texts()}
+    crash(tmp_path, data, 5, model=classifier(one))
+    resumed = train(tmp_path, data, model=classifier(toys.two_replicas()))
+    unbroken = train(tmp_path, data, model=classifier(one))
+    toys.assert_same_weights(resumed.get_weights(), unbroken.get_weights())
+
+
 def test_three_kills_in_the_middle_of_a_save(tmp_path):
     subprocess.run([sys.executable, "-m", "tests.callbacks.job", tmp_path], check=True, cwd=ROOT)
     epochs, weights = pickle.loads((tmp_path / "result").read_bytes())

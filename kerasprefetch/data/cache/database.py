@@ -107,7 +107,7 @@ def remove(folder: Path) -> None:
 def _connect(folder: Path, options: str) -> sqlite3.Connection:
     uri = f"{(folder / FILE_NAME).as_uri()}?{options}"
     return sqlite3.connect(
-        uri, LOCK_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+        uri, timeout=LOCK_SECONDS, uri=True, isolation_level=None, check_same_thread=False
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasprefetch._compat import containers
+from kerasprefetch._embedding import ahead
 from kerasprefetch._values import batches, nests
 from kerasprefetch.callbacks import BackupAndRestore
 from kerasprefetch.model.distribute.cluster import Cluster
@@ -128,6 +129,6 @@ class Progress:
         if self.training.feed.iterator is None or self.training.latest is None:
             return None
         spec, tensors = self.training.latest
-        shards = nests.unflatten([spec] * self._cluster.num_local, tensors)
+        shards = ahead.without(nests.unflatten([spec] * self._cluster.num_local, tensors))
         total = tf.add_n([tf.reduce_sum(batches.row_hashes(shard) % 2**32) for shard in shards])
         return int(self._cluster.sum(total) if self._cluster.num_workers > 1 else total)
