@@ -115,9 +115,15 @@ def as_rows(value: Any) -> Any:
 
 
 def ragged_lists(*values: Any) -> list[Any]:
-    """`values`, with each list whose rows differ in length as a ragged tensor."""
-    converted = [as_rows(value) if isinstance(value, list) else value for value in values]
-    return [new if is_variable(new) else old for old, new in zip(values, converted, strict=True)]
+    """`values`, with each list of uneven rows as a ragged tensor. A list of tensors is a nest."""
+
+    def convert(value: Any) -> Any:
+        if not isinstance(value, list) or any(map(tf.is_tensor, value)):
+            return value
+        rows = as_rows(value)
+        return rows if is_variable(rows) else value
+
+    return list(map(convert, values))
 
 
 def _unpad(labels: Any, predictions: tf.Tensor, weights: Any, mask: Any) -> tuple[Any, Any, Any]:

@@ -186,3 +186,11 @@ def test_unnamed_ranking_metrics_are_logged_under_their_classes():
 def test_lists_of_uneven_rows_are_ragged(wrap, expected):
     found = wrap("mean_absolute_error")([[1.0, 2.0], [0.0]], [[1.0, 3.0], [4.0]], [1.0, 3.0])
     assert float(found) == pytest.approx(expected)
+
+
+def test_a_list_of_tensors_reaches_the_metric_as_it_is():
+    def both(y_true, y_pred):
+        return sum(tf.reduce_mean(p - t, axis=-1) for t, p in zip(y_true, y_pred, strict=True))
+
+    y_true = [tf.zeros([2, 3]), tf.zeros([2, 5])]
+    assert float(kp.metrics.PerRow(both)(y_true, [part + 1 for part in y_true])) == 2
