@@ -23,15 +23,19 @@ def require(condition: tf.Tensor, message: Sequence[object], value: tf.Tensor) -
         return tf.identity(value)
 
 
+def narrows_ids(size: int) -> bool:
+    """Whether ids below `size` are held as int32. Most GPU kernels for int32 run on the host."""
+    return size < 2**31 and not devices.on_gpu()
+
+
 def ids_in_range(ids: tf.Tensor, size: int, owner: str) -> tf.Tensor:
     """`ids`, checked to lie in `[0, size)`, as int32 on a CPU if that holds them."""
-    on_gpu = devices.on_gpu()
-    narrow = size < 2**31 and not on_gpu  # Most GPU kernels for int32 run on the host.
+    narrow = narrows_ids(size)
     if ids.dtype != tf.int32 or not narrow:
         ids = tf.cast(ids, tf.int64)
     # `Min` has no GPU kernel for int64.
     invert = tf.bitwise.invert
-    low = invert(tf.reduce_max(invert(ids))) if on_gpu else tf.reduce_min(ids)
+    low = invert(tf.reduce_max(invert(ids))) if devices.on_gpu() else tf.reduce_min(ids)
     high = tf.reduce_max(ids)
     message = f"{owner}: an id is out of range [0, {size}). The smallest and largest ids are"
     ids = require((low >= 0) & (high < size), [message, low, high], ids)

@@ -110,8 +110,7 @@ class TableLayer(base.RaggedLayer):
     @property
     def takes_distinct_ids(self) -> bool:
         """Whether the input pipeline should find the distinct ids for this layer."""
-        plain = not (self.keyed or self.sharded) and self.input_dim < 2**31
-        return plain and not devices.on_gpu()
+        return not (self.keyed or self.sharded) and checks.narrows_ids(self.input_dim)
 
     def share(self) -> None:
         """Notes that another layer holds this one, so that a clone of both has one table."""
@@ -209,8 +208,7 @@ class TableLayer(base.RaggedLayer):
         if training and dropout:
             seed = self.seed_generator
             keep = keras.random.uniform((tf.size(flat),), dtype="float32", seed=seed) >= dropout
-        distinct = ahead.known(bags.values) if keep is None else None
-        find = functools.partial(self._find, training=training, distinct=distinct)
+        find = functools.partial(self._find, training=training, distinct=ahead.known(bags.values))
         pooled = pooling.bag(find, flat, bags.row_splits, weights, combiner, keep)
         if keep is not None:
             pooled /= 1 - dropout

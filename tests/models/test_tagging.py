@@ -38,8 +38,8 @@ def test_from_words_to_served_entities(tmp_path):
     assert found["text"] == [["Ada\u2003King", "İzmir"], [], ["Oslo"], ["Ada"]]
     assert (found["start"], found["end"]) == ([[0, 13], [], [0], [4]], [[8, 18], [], [4], [7]])
     batches = {"full": tf.constant(texts), "blank": tf.constant([""])}
-    extractor = tf.function(extractor, input_signature=[tf.TensorSpec([None], tf.string)])
     # Run eagerly, Keras 3.12 cannot add empty matrices.
+    extractor = tf.function(extractor, input_signature=[tf.TensorSpec([None], tf.string)])
     without_keras.check({k: without_keras.Case(path, x, extractor(x)) for k, x in batches.items()})
 
 

@@ -59,8 +59,10 @@ class Cut:
         """Runs the preprocessing. `find_ids` adds the distinct ids of what a table layer reads."""
         wanted = self._table_inputs() if find_ids else {}
         return {
-            name: Crossed(x, _compat.get_mask(x), ahead.find(x) if name in wanted else None)
-            for name, x in self._cross(inputs.conform(self._graph, x)).items()
+            name: Crossed(
+                part, _compat.get_mask(part), ahead.find(part) if name in wanted else None
+            )
+            for name, part in self._cross(inputs.conform(self._graph, x)).items()
         }
 
     def _table_inputs(self) -> dict[str, keras.KerasTensor]:

@@ -27,6 +27,10 @@ def with_dropout(ids):
     return kp.layers.EmbeddingBag(16, 3, dropout=0.5)(ids)
 
 
+def dropout_beside_a_bag(ids):
+    return with_dropout(ids) + bag(ids)
+
+
 class Reversed(kp.layers.EmbeddingBag):
     def call(self, ids):
         return super().call(15 - ids)
@@ -54,7 +58,14 @@ def step_finds_ids(model):
 
 @pytest.mark.parametrize(
     ("head", "in_step"),
-    [(bag, False), (two_tables, False), (nested, False), (with_dropout, True), (changed_ids, True)],
+    [
+        (bag, False),
+        (two_tables, False),
+        (nested, False),
+        (with_dropout, True),
+        (dropout_beside_a_bag, True),
+        (changed_ids, True),
+    ],
 )
 def test_training_is_the_same_wherever_the_ids_are_found(head, in_step):
     model = trained(head, split=True)
